@@ -1,0 +1,33 @@
+"""Warnings that inner fits can silence without touching the global filters."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+
+_PACKAGE = os.path.dirname(__file__)
+_quiet = ContextVar("skcredal_quiet", default=False)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first caller outside the package, unless inside `quiet`."""
+    if _quiet.get():
+        return
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence `warn` in this thread, so that folds do not repeat the outer fit."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
