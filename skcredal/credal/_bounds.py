@@ -1,0 +1,69 @@
+"""Checking and tightening of probability intervals."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._chunks import row_chunks
+from .._validation import check_finite_rows
+
+# Bounds computed in float32 miss by about this much.
+ROUNDING = 1e-5
+# Changes below this are not made, so that points on the boundary stay inside.
+_NOISE = 1e-13
+
+
+def check_bounds(lower: NDArray, upper: NDArray) -> None:
+    """Refuse bounds that leave a set empty, naming the first such row."""
+    if lower.shape != upper.shape or lower.ndim != 2 or lower.shape[1] < 2:
+        raise ValueError(
+            "lower and upper must both have shape (n_samples, n_classes) with two or "
+            f"more classes, got {lower.shape} and {upper.shape}. Write a single set "
+            "as [[...]]."
+        )
+    check_finite_rows(lower, "lower")
+    check_finite_rows(upper, "upper")
+    for rows in row_chunks(len(lower), 32 * lower.shape[1]):
+        low, high = lower[rows], upper[rows]
+        problems = {
+            "a lower bound exceeds its upper bound": (low > high + ROUNDING).any(
+                axis=1
+            ),
+            "a bound is outside [0, 1]": (
+                (low < -ROUNDING) | (high > 1 + ROUNDING)
+            ).any(axis=1),
+            "the lower bounds sum to more than 1": low.sum(axis=1) > 1 + ROUNDING,
+            "the upper bounds sum to less than 1": high.sum(axis=1) < 1 - ROUNDING,
+        }
+        bad = np.column_stack(list(problems.values()))
+        if bad.any():
+            row, problem = np.argwhere(bad)[0]
+            raise ValueError(
+                f"The bounds in row {rows.start + row} describe no set of "
+                f"probabilities: {list(problems)[problem]}. Every row needs "
+                "0 <= lower <= upper <= 1 and sum(lower) <= 1 <= sum(upper)."
+            )
+
+
+def tighten(lower: NDArray, upper: NDArray) -> None:
+    """Move each bound, in place, to the nearest value that its set reaches."""
+    np.clip(lower, 0, 1, out=lower)
+    np.clip(upper, lower, 1, out=upper)
+    # A set that is empty only by rounding becomes the nearest single point.
+    for bound, sign in ((lower, 1), (upper, -1)):
+        total = bound.sum(axis=1)
+        empty = sign * (total - 1) > _NOISE
+        lower[empty] = upper[empty] = bound[empty] / total[empty, None]
+    floor = upper - np.maximum(upper.sum(axis=1, keepdims=True) - 1, 0)
+    cap = lower + np.maximum(1 - lower.sum(axis=1, keepdims=True), 0)
+    np.copyto(lower, floor, where=floor > lower + _NOISE)
+    np.copyto(upper, cap, where=cap < upper - _NOISE)
+    np.maximum(upper, lower, out=upper)
+
+
+def intersection_probability(lower: NDArray, upper: NDArray) -> NDArray:
+    """Return the point that takes the same share of every interval."""
+    width = upper - lower
+    total = width.sum(axis=1, keepdims=True)
+    free = 1 - lower.sum(axis=1, keepdims=True)
+    share = np.divide(free, total, out=np.zeros_like(free), where=total > 0)
+    return np.clip(lower + share * width, lower, upper)
