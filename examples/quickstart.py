@@ -1,0 +1,51 @@
+"""
+Quickstart
+==========
+
+Calibrate a random forest, then ask a Credal Deep Ensemble what it does not know.
+Both use the handwritten digits that ship with scikit-learn.
+"""
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.model_selection import train_test_split
+
+from skcredal import CreNetClassifier, TemperatureScaling
+
+X, y = load_digits(return_X_y=True)
+X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
+
+# %%
+# A forest's probabilities are too timid. Calibration mends them.
+
+forest = RandomForestClassifier(random_state=0)
+model = TemperatureScaling(forest).fit(X_train, y_train)
+
+print("Calibrating a random forest: test log loss, lower is better")
+print(f"  before {log_loss(y_test, model.estimator_.predict_proba(X_test)):.3f}")
+print(f"  after  {log_loss(y_test, model.predict_proba(X_test)):.3f}")
+
+# %%
+# The ensemble trains on the digits 0 to 7, and then meets 8 and 9 too. Its intervals
+# widen where it has no evidence.
+
+ensemble = CreNetClassifier(random_state=0)
+ensemble.fit(X_train[y_train < 8], y_train[y_train < 8])
+unseen = y_test >= 8
+guess = ensemble.predict(X_test)
+interval = ensemble.predict_interval(X_test)
+total, aleatoric, epistemic = ensemble.predict_uncertainty(X_test)
+
+print("\nA Credal Deep Ensemble that never saw an 8 or a 9")
+print("  digit   guess  its probability  aleatoric  epistemic (bits)")
+for row in [*np.flatnonzero(~unseen)[:3], *np.flatnonzero(unseen)[:3]]:
+    lower, upper = interval[row, guess[row]]
+    print(
+        f"  {y_test[row]} {'(new)' if unseen[row] else '':5} {guess[row]:5}"
+        f"     {lower:.2f} to {upper:.2f} {aleatoric[row]:10.2f} {epistemic[row]:10.2f}"
+    )
+print(f"\n  accuracy on 0 to 7: {np.mean(guess[~unseen] == y_test[~unseen]):.1%}")
+auroc = roc_auc_score(unseen, epistemic)
+print(f"  AUROC of epistemic uncertainty for finding 8 and 9: {auroc:.3f}")
