@@ -10,7 +10,22 @@ from ._unwrap import (
     predict_set,
     predict_uncertainty,
 )
-from .calibration import TemperatureScaling
+from .calibration import (
+    BayesianBinning,
+    BetaCalibration,
+    BinwiseTemperatureScaling,
+    EnsembleTemperatureScaling,
+    GaussianProcessCalibration,
+    HistogramBinning,
+    IMaxBinning,
+    IsotonicCalibration,
+    MatrixScaling,
+    PlattScaling,
+    SplineCalibration,
+    TemperatureScaling,
+    VectorScaling,
+    VennAbers,
+)
 from .credal import CredalSet
 
 if TYPE_CHECKING:
@@ -19,9 +34,22 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BayesianBinning",
+    "BetaCalibration",
+    "BinwiseTemperatureScaling",
     "CreNetClassifier",
     "CredalSet",
+    "EnsembleTemperatureScaling",
+    "GaussianProcessCalibration",
+    "HistogramBinning",
+    "IMaxBinning",
+    "IsotonicCalibration",
+    "MatrixScaling",
+    "PlattScaling",
+    "SplineCalibration",
     "TemperatureScaling",
+    "VectorScaling",
+    "VennAbers",
     "predict_abstain",
     "predict_credal_set",
     "predict_interval",

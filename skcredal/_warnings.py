@@ -14,7 +14,7 @@ _quiet = ContextVar("skcredal_quiet", default=False)
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn at the first caller outside the package, unless inside `quiet`."""
-    if _quiet.get():
+    if _quiet.get() and category is UserWarning:
         return
     frame: FrameType | None = sys._getframe()
     level = 1
@@ -25,7 +25,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """Silence `warn` in this thread, so that folds do not repeat the outer fit."""
+    """Silence remarks on the data in this thread, which the outer fit has made.
+
+    A solver that does not converge still warns.
+    """
     token = _quiet.set(True)
     try:
         yield

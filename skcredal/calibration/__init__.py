@@ -1,5 +1,32 @@
 """Post-hoc calibration of a classifier's scores."""
 
+from ._bbq import BayesianBinning
+from ._beta import BetaCalibration
+from ._binwise_temperature import BinwiseTemperatureScaling
+from ._ensemble_temperature import EnsembleTemperatureScaling
+from ._gaussian_process import GaussianProcessCalibration
+from ._histogram import HistogramBinning
+from ._imax import IMaxBinning
+from ._isotonic import IsotonicCalibration
+from ._linear import MatrixScaling, VectorScaling
+from ._platt import PlattScaling
+from ._spline import SplineCalibration
 from ._temperature import TemperatureScaling
+from ._venn_abers import VennAbers
 
-__all__ = ["TemperatureScaling"]
+__all__ = [
+    "BayesianBinning",
+    "BetaCalibration",
+    "BinwiseTemperatureScaling",
+    "EnsembleTemperatureScaling",
+    "GaussianProcessCalibration",
+    "HistogramBinning",
+    "IMaxBinning",
+    "IsotonicCalibration",
+    "MatrixScaling",
+    "PlattScaling",
+    "SplineCalibration",
+    "TemperatureScaling",
+    "VectorScaling",
+    "VennAbers",
+]

@@ -31,6 +31,9 @@ response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
     The classifier's method to calibrate; ``"auto"`` takes the first that it has.
 n_jobs : int, default=None
     The number of joblib workers for the folds.""",
+    "map_index": """\
+map_index_ : ndarray of shape (n_classes,) or (1,)
+    The map of each class; of two classes, only the second has one.""",
     "attributes": """\
 classes_ : ndarray of shape (n_classes,)
     The sorted labels, which is the order of every output's columns.

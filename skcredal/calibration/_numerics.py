@@ -53,6 +53,12 @@ def inside(proba: NDArray) -> NDArray:
     return np.clip(proba, SMALLEST, LARGEST)
 
 
+def shorten(values: NDArray) -> NDArray:
+    """Round to 40 significant bits, to keep ties that arithmetic noise would split."""
+    scaled = values * (2.0**13 + 1)
+    return scaled - (scaled - values)
+
+
 def at_labels(values: NDArray, y: NDArray) -> NDArray:
     """Return each row's entry for its label."""
     return values[np.arange(len(y)), y]

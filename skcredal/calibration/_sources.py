@@ -105,7 +105,7 @@ def reads_scores(estimator: Any) -> bool:
     return isinstance(estimator, str)
 
 
-def _name_inner_columns(estimator: Any, classes: Any) -> Any:
+def name_inner_columns(estimator: Any, classes: Any) -> Any:
     """Tell an inner calibrator of scores the classes, since a fold may lack one."""
     inner = root = clone(estimator)
     while hasattr(inner := final_estimator(inner), "_fit_map"):
@@ -132,7 +132,7 @@ def classifier_responses(
     if isinstance(model, FrozenEstimator):
         check_is_fitted(model)
     else:
-        model = _name_inner_columns(model, np.unique(y) if named is None else named)
+        model = name_inner_columns(model, np.unique(y) if named is None else named)
         model, folds = cross_fit(
             model,
             X,

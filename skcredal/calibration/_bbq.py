@@ -1,0 +1,82 @@
+"""Bayesian binning into quantiles."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaln, softmax
+
+from ._binary import SortedProblem
+from ._bins import StepCalibrator
+from ._docs import fill_docstring
+
+# Weights can stand for any number of rows; this many bins serve 27 million.
+_MAX_BINS = 3000
+
+
+@fill_docstring
+class BayesianBinning(StepCalibrator):
+    """Average equal-mass histograms, each weighted by its marginal likelihood (BBQ).
+
+    For `n` rows the histograms have from ``n**(1/3) / 10`` to ``10 * n**(1/3)`` bins.
+    Each of `B` bins has a beta prior of strength ``2 / B`` around its midpoint.
+
+    Parameters
+    ----------
+    %(estimator)s
+    %(shared)s
+    %(common)s
+
+    Attributes
+    ----------
+    bin_edges_ : list of ndarray
+        For each map, the probabilities at which the average steps.
+    bin_values_ : list of ndarray
+        For each map, the output between those steps.
+    %(map_index)s
+    %(attributes)s
+
+    References
+    ----------
+    M. Pakdaman Naeini, G. Cooper and M. Hauskrecht, "Obtaining well calibrated
+    probabilities using Bayesian binning", AAAI 2015.
+
+    Examples
+    --------
+    >>> from skcredal import BayesianBinning
+    >>> model = BayesianBinning("probabilities").fit([0.1, 0.3, 0.7, 0.9], [0, 0, 1, 1])
+    >>> model.predict([0.05, 0.8])
+    array([0, 1])
+    """
+
+    _on_log_odds = False
+
+    def _fit_table(self, problem: SortedProblem) -> tuple[NDArray, NDArray]:
+        root = min(round(float(np.cbrt(problem.total)), 9), _MAX_BINS / 10)
+        sizes = np.arange(max(1, int(root / 10)), int(np.ceil(10 * root)) + 1)
+        # The bins of all the histograms stand side by side in flat arrays.
+        starts = np.cumsum(sizes) - sizes
+        size = np.repeat(sizes, sizes)
+        rank = np.arange(len(size)) - np.repeat(starts, sizes) + 1
+        upper = np.where(rank == size, 1.0, problem.quantiles(rank / size))
+
+        def below(values: NDArray) -> NDArray:
+            return np.where(rank == 1, 0, np.roll(values, 1))
+
+        total, positive = (count - below(count) for count in problem.up_to(upper))
+        middle = np.clip((below(upper) + upper) / 2, 1e-12, 1 - 1e-12)
+        a, b = 2 * middle / size, 2 * (1 - middle) / size
+        evidence = betaln(a + positive, b + np.maximum(total - positive, 0)) - betaln(
+            a, b
+        )
+        posterior = softmax(np.add.reduceat(evidence, starts))
+        rate = (a + positive) / (a + b + total)
+
+        tables = [
+            (posterior[i], upper[part][:-1], rate[part])
+            for i in np.flatnonzero(posterior > 1e-14)
+            for part in [slice(starts[i], starts[i] + sizes[i])]
+        ]
+        edges = np.unique(np.concatenate([inner for _, inner, _ in tables]))
+        values = np.zeros(len(edges) + 1)
+        for share, inner, rates in tables:
+            values += share * rates[np.searchsorted(inner, np.r_[edges, np.inf])]
+        return edges, values

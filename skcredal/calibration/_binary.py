@@ -1,0 +1,114 @@
+"""Binary calibration problems: one class against the rest, or several pooled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._numerics import quantile_index
+
+
+class SortedProblem:
+    """One binary problem in order of score, for maps that only use that order."""
+
+    def __init__(
+        self, score: NDArray, positive: NDArray, weight: NDArray | None
+    ) -> None:
+        self.score, self.weight = _sort(score, weight)
+        self._positive_score, self._positive_weight = _sort(
+            score[positive], None if weight is None else weight[positive]
+        )
+        self._cumulative = _accumulate(self.weight)
+        self._positive_cumulative = _accumulate(self._positive_weight)
+        self.total = len(score) if self._cumulative is None else self._cumulative[-1]
+
+    def quantiles(self, levels: NDArray) -> NDArray:
+        """Return quantiles by the inverted CDF."""
+        if self._cumulative is not None:
+            return self.score[quantile_index(self._cumulative[1:], levels)]
+        index = np.ceil(levels * (self.total * (1 - 1e-12))).astype(np.intp) - 1
+        return self.score[np.maximum(index, 0)]
+
+    def up_to(self, edges: NDArray) -> tuple[NDArray, NDArray]:
+        """Return the weight of all rows, and of the positives, at or below each edge."""
+
+        def weigh(score: NDArray, cumulative: NDArray | None) -> NDArray:
+            count = np.searchsorted(score, edges, side="right")
+            return count if cumulative is None else cumulative[count]
+
+        return (
+            weigh(self.score, self._cumulative),
+            weigh(self._positive_score, self._positive_cumulative),
+        )
+
+    def distinct(self) -> tuple[NDArray, NDArray, NDArray]:
+        """Pool ties: return each distinct score, its weight and its positive weight."""
+        is_new = np.r_[True, self.score[1:] != self.score[:-1]]
+        if is_new.all():
+            score = self.score
+            total = np.ones(len(score)) if self.weight is None else self.weight.copy()
+        else:
+            starts = np.flatnonzero(is_new)
+            score = self.score[starts]
+            total = (
+                np.diff(starts, append=len(is_new)).astype(np.float64)
+                if self.weight is None
+                else np.add.reduceat(self.weight, starts)
+            )
+        where = np.searchsorted(score, self._positive_score)
+        positive = np.bincount(where, self._positive_weight, len(score))
+        return score, total, np.minimum(positive, total)
+
+
+def _sort(score: NDArray, weight: NDArray | None) -> tuple[NDArray, NDArray | None]:
+    if weight is None:
+        return np.sort(score), None
+    order = np.argsort(score)
+    return score[order], weight[order]
+
+
+def _accumulate(weight: NDArray | None) -> NDArray | None:
+    return None if weight is None else np.r_[0.0, np.cumsum(weight)]
+
+
+@dataclass(frozen=True)
+class BinaryProblems:
+    """The one-vs-rest problems of a calibration set, with a row for each class.
+
+    Attributes
+    ----------
+    score, positive : arrays of shape (n_columns, n_samples).
+    weight : shape (n_samples,), or None if all are 1, which sorts faster.
+    map_index : the map that each column is pooled into.
+    """
+
+    score: NDArray
+    positive: NDArray
+    weight: NDArray | None
+    map_index: NDArray
+
+    @property
+    def n_maps(self) -> int:
+        return int(self.map_index.max()) + 1
+
+    def pool(self, values: NDArray, index: int) -> NDArray:
+        """Join the columns of one map from an array that is shaped like `score`."""
+        if self.n_maps == 1:
+            return values.ravel()
+        return values[self.map_index == index].ravel()
+
+    def pooled_weight(self, index: int) -> NDArray | None:
+        """Return the weights that go with `pool`."""
+        if self.weight is None:
+            return None
+        return np.tile(self.weight, np.count_nonzero(self.map_index == index))
+
+    def sorted(self) -> Iterator[SortedProblem]:
+        """Yield the problem of each map."""
+        for index in range(self.n_maps):
+            yield SortedProblem(
+                self.pool(self.score, index),
+                self.pool(self.positive, index),
+                self.pooled_weight(index),
+            )

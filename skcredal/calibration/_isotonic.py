@@ -1,0 +1,130 @@
+"""Isotonic calibration."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import isotonic_regression
+from scipy.special import logit
+
+from .._sklearn_compat import StrOptions
+from ._binary import BinaryProblems, SortedProblem
+from ._docs import fill_docstring
+from ._numerics import inside, sigmoid
+from ._one_vs_rest import OneVsRestCalibrator
+
+# Beyond the outer knots the map rises just enough to keep the scores' order.
+_TAIL_SLOPE = 1e-3
+
+
+def _steps(problem: SortedProblem) -> tuple[NDArray, NDArray]:
+    """Return the edges between the blocks of the regression, and their values."""
+    score, total, positive = problem.distinct()
+    fit = isotonic_regression(positive / total, weights=total)
+    starts = fit.blocks[:-1]
+    return (score[starts[1:] - 1] + score[starts[1:]]) / 2, np.clip(fit.x[starts], 0, 1)
+
+
+def _centers(problem: SortedProblem) -> tuple[NDArray, NDArray]:
+    """Return the mean score of each block, and its strictly rising value."""
+    score, total, positive = problem.distinct()
+    moment = score * total
+    padded = total.copy()
+    # Half a contrary row at each end keeps the values off 0 and 1.
+    positive[0] += 0.5
+    padded[0] += 0.5
+    padded[-1] += 0.5
+    fit = isotonic_regression(positive / padded, weights=padded)
+    starts = fit.blocks[:-1]
+    starts = starts[np.diff(fit.x[starts], prepend=-1) > 1e-12]
+    centers = np.add.reduceat(moment, starts) / np.add.reduceat(total, starts)
+    return centers, inside(fit.x[starts])
+
+
+@fill_docstring
+class IsotonicCalibration(OneVsRestCalibrator):
+    """Fit the best non-decreasing map to each class.
+
+    Parameters
+    ----------
+    %(estimator)s
+    interpolation : {"linear", "step"}, default="linear"
+        ``"step"`` is the isotonic regression itself, which ties scores and can give
+        exactly 0 or 1. ``"linear"`` joins the centres of its blocks by straight lines
+        in log-odds, which keeps the scores' order and stays inside (0, 1).
+    %(shared)s
+    %(common)s
+
+    Attributes
+    ----------
+    thresholds_ : list of ndarray
+        For each map, log-odds of the input: the blocks' centres, or with ``"step"``
+        the edges between blocks.
+    values_ : list of ndarray
+        For each map, the probability of each block.
+    %(map_index)s
+    %(attributes)s
+
+    References
+    ----------
+    B. Zadrozny and C. Elkan, "Transforming classifier scores into accurate multiclass
+    probability estimates", KDD 2002.
+
+    Examples
+    --------
+    >>> from skcredal import IsotonicCalibration
+    >>> scores, y = [0, 0.25, 0.25, 0.5, 0.75], [0, 0, 1, 0, 1]
+    >>> model = IsotonicCalibration("probabilities", interpolation="step").fit(scores, y)
+    >>> model.predict_proba(scores)[:, 1].round(2)
+    array([0.  , 0.33, 0.33, 0.33, 1.  ])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        **OneVsRestCalibrator._parameter_constraints,
+        "interpolation": [StrOptions({"linear", "step"})],
+    }
+    _is_step = True
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        interpolation: str = "linear",
+        shared: bool = False,
+        cv: Any = 5,
+        classes: ArrayLike | None = None,
+        response_method: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            estimator,
+            cv=cv,
+            classes=classes,
+            response_method=response_method,
+            n_jobs=n_jobs,
+            shared=shared,
+        )
+        self.interpolation = interpolation
+
+    def _fit_binary(self, problems: BinaryProblems) -> None:
+        fit = _steps if self.interpolation == "step" else _centers
+        tables = [fit(problem) for problem in problems.sorted()]
+        self.thresholds_, self.values_ = map(list, zip(*tables, strict=True))
+
+    def _bounded(self, proba: NDArray) -> NDArray:
+        return proba if self.interpolation == "step" else inside(proba)
+
+    def _apply_binary(self, score: NDArray) -> NDArray:
+        def step(index: int, x: NDArray) -> NDArray:
+            return self.values_[index][np.searchsorted(self.thresholds_[index], x)]
+
+        def line(index: int, x: NDArray) -> NDArray:
+            return np.interp(x, self.thresholds_[index], logit(self.values_[index]))
+
+        if self.interpolation == "step":
+            return self._each_map(score, step)
+        first, last = np.array([t[[0, -1]] for t in self.thresholds_])[
+            self.map_index_
+        ].T
+        tail = _TAIL_SLOPE * np.arcsinh(score - np.clip(score, first, last))
+        return sigmoid(self._each_map(score, line) + tail)

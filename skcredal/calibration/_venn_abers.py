@@ -1,0 +1,114 @@
+"""Inductive Venn-Abers prediction."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
+
+from ._binary import BinaryProblems
+from ._docs import fill_docstring
+from ._one_vs_rest import OneVsRestCalibrator
+from ._scores import Scores
+
+
+def _with_one_more_positive(total: NDArray, positive: NDArray) -> NDArray:
+    """Return the isotonic value of a new positive in each gap between the scores.
+
+    In the cumulative diagram, the new row moves the points to its left by (-1, -1).
+    Its value is the steepest tangent from one of those to the convex minorant on the
+    right, and such a tangent always touches a corner of the original minorant.
+    """
+    x, y = np.r_[0, np.cumsum(total)], np.r_[0, np.cumsum(positive)]
+    fit = isotonic_regression(positive / total, weights=total)
+    corners = fit.blocks
+    onward = np.r_[fit.x[corners[:-1]], np.inf]
+    corner_x, corner_y = x[corners] + 1, y[corners] + 1
+
+    # Bisect, for all points at once, for the corner after which the minorant rises
+    # faster than the line that reaches it.
+    low = np.repeat(np.arange(len(corners)), np.diff(corners, prepend=-1))
+    high = np.full(len(x), len(corners) - 1)
+    for _ in range(len(corners).bit_length()):
+        middle = (low + high) >> 1
+        is_past = onward[middle] * (corner_x[middle] - x) >= corner_y[middle] - y
+        high = np.where(is_past, middle, high)
+        low = np.where(is_past, low, middle + 1)
+    slope = (corner_y[high] - y) / (corner_x[high] - x)
+    return np.minimum(np.maximum.accumulate(slope), 1)
+
+
+@fill_docstring
+class VennAbers(OneVsRestCalibrator):
+    """Calibrate by isotonic regression with the new row added under either label.
+
+    The two results ``p0 <= p1`` form an interval that is wide where calibration rows
+    are few, so this calibrator has the credal methods too. It predicts
+    ``p1 / (1 - p0 + p1)``. The method's validity guarantee is for two classes and a
+    frozen or precomputed source. For more classes the one-vs-rest intervals are
+    widened to hold the normalised prediction.
+
+    Parameters
+    ----------
+    %(estimator)s
+    %(shared)s
+    %(common)s
+
+    Attributes
+    ----------
+    thresholds_ : list of ndarray
+        For each map, the distinct log-odds of the calibration rows.
+    lower_values_, upper_values_ : list of ndarray
+        For each map, `p0` and `p1` below, between and above the thresholds.
+    %(map_index)s
+    %(attributes)s
+
+    References
+    ----------
+    V. Vovk, I. Petej and V. Fedorova, "Large-scale probabilistic predictors with and
+    without guarantees of validity", NeurIPS 2015.
+
+    Examples
+    --------
+    >>> from skcredal import VennAbers
+    >>> model = VennAbers("logits").fit([-2.0, -1.0, 1.0, 2.0], [0, 0, 1, 1])
+    >>> model.predict_interval([3.0])[0, 1].round(2)
+    array([0.67, 1.  ])
+    """
+
+    _is_step = True
+    _has_intervals = True
+
+    def _fit_binary(self, problems: BinaryProblems) -> None:
+        self.thresholds_, self.lower_values_, self.upper_values_ = [], [], []
+        for problem in problems.sorted():
+            score, total, positive = problem.distinct()
+            mirrored = _with_one_more_positive(total[::-1], (total - positive)[::-1])
+            self.thresholds_.append(score)
+            self.lower_values_.append(1 - mirrored[::-1])
+            self.upper_values_.append(_with_one_more_positive(total, positive))
+
+    def _bounds(self, score: NDArray) -> tuple[NDArray, NDArray]:
+        # A score equal to a threshold pools with it: from above as a negative, and
+        # from below as a positive.
+        def lower(m: int, x: NDArray) -> NDArray:
+            return self.lower_values_[m][
+                np.searchsorted(self.thresholds_[m], x, "right")
+            ]
+
+        def upper(m: int, x: NDArray) -> NDArray:
+            return self.upper_values_[m][
+                np.searchsorted(self.thresholds_[m], x, "left")
+            ]
+
+        return self._each_map(score, lower), self._each_map(score, upper)
+
+    def _apply_binary(self, score: NDArray) -> NDArray:
+        lower, upper = self._bounds(score)
+        return upper / (1 - lower + upper)
+
+    def _apply_intervals(
+        self, scores: Scores, proba: NDArray
+    ) -> tuple[NDArray, NDArray]:
+        lower, upper = self._bounds(self._binary_scores(scores))
+        if scores.n_classes == 2:
+            return np.hstack([1 - upper, lower]), np.hstack([1 - lower, upper])
+        return lower, upper
