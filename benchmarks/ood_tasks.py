@@ -1,0 +1,123 @@
+"""Five tasks of out-of-distribution detection, on real data.
+
+Each task has rows to train on, familiar rows to test on, and rows from classes
+that the model never sees. The files are read from the folder named by the
+environment variable ``SKCREDAL_DATA``; the digits ship with scikit-learn.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
+
+_DEFAULT_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+class Task(NamedTuple):
+    """Labelled familiar rows and unfamiliar ones, with float32 features."""
+
+    X_train: np.ndarray
+    y_train: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+    X_out: np.ndarray
+
+
+def load_task(name: str, seed: int = 0) -> Task:
+    """Load one of `TASK_NAMES`.
+
+    Parameters
+    ----------
+    name : {"clinc", "fashion", "letter", "digits", "satellite"}
+        - ``"clinc"``: embeddings of CLINC150's intents, against its out-of-scope
+          queries.
+        - ``"fashion"``: 10,000 flattened Fashion-MNIST images in [0, 1], against
+          as many MNIST digits as there are test images.
+        - ``"letter"``: UCI letter recognition, with 6 random classes held out.
+        - ``"digits"``: scikit-learn's digits, with 2 random classes held out.
+        - ``"satellite"``: UCI Landsat, with the sorted classes (0, 3), (1, 4) or
+          (2, 5) held out, for seeds 0, 1 and 2 in turn.
+
+    seed : int, default=0
+        Picks the held-out classes and the split. CLINC150 and Fashion-MNIST keep
+        their published splits.
+
+    Returns
+    -------
+    task : Task
+        The arrays.
+    """
+    if name not in _LOADERS:
+        raise ValueError(f"name must be one of {TASK_NAMES}, got {name!r}.")
+    return _LOADERS[name](seed)
+
+
+def _read(name: str) -> dict[str, np.ndarray]:
+    path = Path(os.environ.get("SKCREDAL_DATA", _DEFAULT_FOLDER)) / f"{name}.npz"
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{path} does not exist. Set SKCREDAL_DATA to the folder that holds it."
+        )
+    with np.load(path, allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def _hold_out(X: np.ndarray, y: np.ndarray, classes: np.ndarray, seed: int) -> Task:
+    X = X.astype(np.float32)
+    out = np.isin(y, classes)
+    X_train, X_test, y_train, y_test = train_test_split(
+        X[~out], y[~out], test_size=0.25, stratify=y[~out], random_state=seed
+    )
+    return Task(X_train, y_train, X_test, y_test, X[out])
+
+
+def _random_classes(y: np.ndarray, n_classes: int, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).choice(np.unique(y), n_classes, replace=False)
+
+
+def _clinc(seed: int) -> Task:
+    data = _read("clinc150_minilm")
+    X_train, X_test, X_out = (
+        data[key].astype(np.float32) for key in ("X_train", "X_test", "X_oos")
+    )
+    return Task(X_train, data["y_train"], X_test, data["y_test"], X_out)
+
+
+def _fashion(seed: int) -> Task:
+    data = _read("fashion_mnist_subset")
+    digits = np.random.default_rng(seed).choice(
+        _read("mnist_test")["X"], len(data["X_test"]), replace=False
+    )
+    X_train, X_test, X_out = (
+        X.astype(np.float32) / 255 for X in (data["X_train"], data["X_test"], digits)
+    )
+    return Task(X_train, data["y_train"], X_test, data["y_test"], X_out)
+
+
+def _letter(seed: int) -> Task:
+    data = _read("tabular_letter")
+    return _hold_out(data["X"], data["y"], _random_classes(data["y"], 6, seed), seed)
+
+
+def _digits(seed: int) -> Task:
+    X, y = load_digits(return_X_y=True)
+    return _hold_out(X, y, _random_classes(y, 2, seed), seed)
+
+
+def _satellite(seed: int) -> Task:
+    data = _read("tabular_satellite")
+    return _hold_out(data["X"], data["y"], np.unique(data["y"])[seed % 3 :: 3], seed)
+
+
+_LOADERS: dict[str, Callable[[int], Task]] = {
+    "clinc": _clinc,
+    "fashion": _fashion,
+    "letter": _letter,
+    "digits": _digits,
+    "satellite": _satellite,
+}
+TASK_NAMES = tuple(_LOADERS)

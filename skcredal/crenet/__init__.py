@@ -1,0 +1,15 @@
+"""Credal and plain deep ensembles, and their parts for use in any torch loop."""
+
+from ._classifier import CreNetClassifier
+from ._deep_ensemble import DeepEnsembleClassifier
+from ._heads import IntervalHead
+from ._interval import interval_softmax
+from ._loss import CreNetLoss
+
+__all__ = [
+    "CreNetClassifier",
+    "CreNetLoss",
+    "DeepEnsembleClassifier",
+    "IntervalHead",
+    "interval_softmax",
+]

@@ -1,0 +1,248 @@
+"""The Credal Deep Ensemble."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from .._chunks import stack_chunks
+from .._sklearn_compat import Interval, StrOptions
+from ..credal import CredalSet
+from ._base import BaseNetworkEnsemble
+from ._interval import interval_softmax
+from ._loss import CreNetLoss
+
+
+class CreNetClassifier(BaseNetworkEnsemble):
+    """Credal Deep Ensemble: neural networks that predict probability intervals.
+
+    Each member gives every class a lower and an upper probability. Together they
+    form a credal set, whose size tells a lack of evidence (epistemic uncertainty)
+    from an overlap of the classes (aleatoric uncertainty). `predict_proba` is the
+    intersection probability of the members' averaged bounds.
+
+    The built-in networks standardise their input, and the defaults adapt to the
+    data. ``credal_set="mean", distance_aware=False`` is the method as published.
+
+    Parameters
+    ----------
+    n_members : int, default=5
+        Number of networks.
+
+    delta : float, default=0.5
+        The share of each batch, in [0.5, 1], that trains the lower bounds: the
+        rows that they fit worst. See :class:`~skcredal.crenet.CreNetLoss`.
+
+    credal_set : {"envelope", "mean"}, default="envelope"
+        Whether the set spans all the members' intervals or averages them.
+
+    distance_aware : bool, default=True
+        Whether to widen the set with a row's distance from the training data,
+        until it holds every distribution. Networks tend to agree far from their
+        data, so without this a strange row can look certain. It changes neither
+        `predict` nor `predict_proba`.
+
+    decision : {"probability", "maximin", "maximax"}, default="probability"
+        `predict` takes the class with the highest probability, the highest
+        averaged lower bound or the highest averaged upper bound.
+
+    hidden_layer_sizes : "auto", int or sequence of int, default="auto"
+        Widths of the built-in ReLU layers. "auto" is (128, 128), or (256,) for
+        more than 256 features. Ignored with `module`.
+
+    module : callable or torch.nn.Module, default=None
+        Your own backbone. ``module(**module_params)`` must map a batch to features
+        of shape ``(batch, width)``; the output layer is added. `X` may then have
+        any number of dimensions, and reaches the module as floats, unscaled. An
+        instance is copied for each member, with its weights.
+
+    module_params : dict, default=None
+        Arguments of `module`. `get_params` and `set_params` expose them as
+        ``module__<name>``.
+
+    max_epochs : "auto" or int, default="auto"
+        Length of the training. "auto" goes from 100 epochs for small data down to
+        20 for large data, or to 10 with more than 256 features.
+
+    batch_size : "auto" or int, default="auto"
+        Largest number of rows in a batch. "auto" is one batch for up to 256 rows,
+        then 128, and 256 above 30,000 rows.
+
+    learning_rate : "auto" or float, default="auto"
+        Adam's first step size, which decays along a cosine unless `callbacks` has
+        an ``LRScheduler``. "auto" is 0.01, or 0.003 with `module`.
+
+    early_stopping : "auto" or bool, default="auto"
+        Whether each member holds out its own tenth of the rows (2,000 at most).
+        If the log loss on those clearly rises, training returns to the best
+        weights and ends with a short decay. "auto" is true if `max_epochs` is
+        "auto". Callbacks that read ``valid_loss`` need it.
+
+    batch_norm : bool, default=True
+        Whether to normalise the output layer over each batch.
+
+    device : str or torch.device, default="auto"
+        "cpu", "cuda" or "cuda:<index>". "auto" takes a GPU if there is one.
+
+    dtype : {"auto", "float32", "float64"}, default="auto"
+        Precision of the networks. "auto" is float32 on a GPU. On the CPU it
+        predicts in float64, so that a row's result does not depend on its batch,
+        and trains in the faster float32 unless the data is a single batch; a
+        `module` sees float64 only if `X` is float64.
+
+    callbacks : list of skorch.callbacks.Callback, default=None
+        Callbacks of the skorch nets. ``EarlyStopping`` ends the training; any
+        other ``KeyboardInterrupt`` aborts `fit`.
+
+    n_jobs : int, default=None
+        Number of joblib workers for members with a `module`. Threads of one
+        process take turns, since they share torch's random state. The built-in
+        members train as one network, on torch's own threads.
+
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    random_state : int, RandomState instance or None, default=None
+        Seeds all the randomness. An int repeats a fit on the same hardware with
+        the same number of torch threads. Torch's global state is left as it was.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+
+    aleatoric_, epistemic_ : ndarray of shape (n_samples,)
+        Uncertainty of the training rows, in bits. A row is not counted as its own
+        neighbour, so these compare with the scores of new rows.
+
+    history_ : list of dict
+        For each epoch, the members' mean ``train_loss``, their log loss on held-out
+        rows ``valid_loss`` (with early stopping), the rate ``lr`` and the seconds
+        ``dur``. It loads into a data frame.
+
+    nets_ : list of skorch.NeuralNet
+        The trained nets: one for all the built-in members, or one for each member
+        with a `module`.
+
+    device_ : str
+        Where the nets are. A model from a GPU unpickles to the CPU if need be.
+
+    n_features_in_ : int
+        Number of features seen in `fit`.
+
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if `X` had string column names.
+
+    See Also
+    --------
+    DeepEnsembleClassifier : The same networks with point predictions.
+
+    References
+    ----------
+    K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
+    NeurIPS 2024.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from skcredal import CreNetClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CreNetClassifier(random_state=0).fit(X, y)
+    >>> model.predict(X[:2])
+    array([0, 0])
+    >>> model.predict_interval(X[:2]).shape
+    (2, 3, 2)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseNetworkEnsemble._parameter_constraints,
+        "delta": [Interval(Real, 0.5, 1, closed="both")],
+        "credal_set": [StrOptions({"envelope", "mean"})],
+        "distance_aware": ["boolean"],
+        "decision": [StrOptions({"probability", "maximin", "maximax"})],
+    }
+
+    def __init__(
+        self,
+        n_members: int = 5,
+        *,
+        delta: float = 0.5,
+        credal_set: str = "envelope",
+        distance_aware: bool = True,
+        decision: str = "probability",
+        hidden_layer_sizes: Any = "auto",
+        module: Any = None,
+        module_params: dict[str, Any] | None = None,
+        max_epochs: int | str = "auto",
+        batch_size: int | str = "auto",
+        learning_rate: float | str = "auto",
+        early_stopping: bool | str = "auto",
+        batch_norm: bool = True,
+        device: Any = "auto",
+        dtype: str = "auto",
+        callbacks: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+    ) -> None:
+        self.n_members = n_members
+        self.delta = delta
+        self.credal_set = credal_set
+        self.distance_aware = distance_aware
+        self.decision = decision
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.module = module
+        self.module_params = module_params
+        self.max_epochs = max_epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.early_stopping = early_stopping
+        self.batch_norm = batch_norm
+        self.device = device
+        self.dtype = dtype
+        self.callbacks = callbacks
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _head_options(self) -> dict[str, Any]:
+        return {"interval": True, "dropout": 0.0, "n_draws": 0}
+
+    def _criterion(self) -> nn.Module:
+        return CreNetLoss(self.delta)
+
+    def _finish_fit(self, X: Any, rows: np.ndarray, rng: np.random.Generator) -> None:
+        parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X))
+        self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T
+
+    def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
+        for rows in self._architecture.chunks(X.shape[0]):
+            lower, upper = interval_softmax(*self._forward(X[rows])[1])
+            yield _to_set(lower.mean(dim=0), upper.mean(dim=0))
+
+    def _proba_chunks(self, X: Any) -> Iterator[np.ndarray]:
+        return map(CredalSet.intersection_probability, self._mean_sets(X))
+
+    def _decision_chunks(self, X: Any) -> Iterator[np.ndarray]:
+        if self.decision == "probability":
+            return super()._decision_chunks(X)
+        rule = CredalSet.maximin if self.decision == "maximin" else CredalSet.maximax
+        return map(rule, self._mean_sets(X))
+
+    def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
+        return self._sets(self._check_new_rows(X))
+
+    def _sets(self, X: Any) -> Iterator[CredalSet]:
+        for rows in self._architecture.chunks(X.shape[0]):
+            _, output = self._forward(X[rows])
+            lower, upper = interval_softmax(*output)
+            if self.credal_set == "mean":
+                yield _to_set(lower.mean(dim=0), upper.mean(dim=0))
+            else:
+                yield _to_set(lower.amin(dim=0), upper.amax(dim=0))
+
+
+def _to_set(lower: Tensor, upper: Tensor) -> CredalSet:
+    return CredalSet(lower.cpu().numpy(), upper.cpu().numpy())

@@ -1,0 +1,67 @@
+"""Interval SoftMax: from intervals of logits to intervals of probabilities."""
+
+import torch
+from torch import Tensor
+
+
+def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn intervals of logits into intervals of probabilities.
+
+    The bounds of a class come from moving its logit to either end of
+    ``midpoint ± radius`` while the other classes stay at their midpoints. They
+    enclose ``softmax(midpoint)``, so the lower bounds sum to at most 1 and the
+    upper bounds to at least 1. Time and memory are linear in the number of
+    classes, and the result is differentiable.
+
+    Parameters
+    ----------
+    midpoint : Tensor of shape (..., n_classes)
+        Centres of the logit intervals.
+
+    radius : Tensor of shape (..., n_classes)
+        Non-negative half-lengths of the logit intervals.
+
+    Returns
+    -------
+    lower, upper : Tensor of shape (..., n_classes)
+        Probability bounds. :class:`skcredal.CredalSet` tightens them to the
+        reachable ones.
+
+    References
+    ----------
+    K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
+    NeurIPS 2024.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skcredal.crenet import interval_softmax
+    >>> interval_softmax(torch.tensor([1.0, 0.0]), torch.tensor([1.0, 0.0]))
+    (tensor([0.5000, 0.2689]), tensor([0.8808, 0.2689]))
+    """
+    check_logit_intervals(midpoint, radius)
+    # Working on the last axis but one lets the stacked networks, which store
+    # the rows innermost, vectorise over rows however few classes there are.
+    log_odds = _log_odds(torch.atleast_2d(midpoint).mT).mT.reshape(midpoint.shape)
+    return (log_odds - radius).sigmoid_(), (log_odds + radius).sigmoid_()
+
+
+def check_logit_intervals(midpoint: Tensor, radius: Tensor) -> None:
+    """Raise unless the shapes describe intervals for two or more classes."""
+    if midpoint.shape != radius.shape or midpoint.ndim < 1 or midpoint.shape[-1] < 2:
+        raise ValueError(
+            "midpoint and radius must share a shape (..., n_classes) with at least "
+            f"2 classes, got {tuple(midpoint.shape)} and {tuple(radius.shape)}."
+        )
+
+
+def _log_odds(logits: Tensor) -> Tensor:
+    """Each logit minus the log-sum-exp of the others, along axis -2."""
+    # Subtracting the top class from the total would cancel, so it is masked.
+    top, index = logits.max(dim=-2, keepdim=True)
+    others = logits.scatter(-2, index, -torch.inf)
+    second = others.detach().amax(dim=-2, keepdim=True)
+    scaled = (others - second).exp_()
+    total = scaled.sum(dim=-2, keepdim=True)
+    rest = ((total - scaled) * (second - top).exp_() + 1).log()
+    return (logits - top - rest).scatter_(-2, index, top - second - total.log())

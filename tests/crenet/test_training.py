@@ -1,0 +1,183 @@
+"""The trainer: its schedule, callbacks, randomness, pickles and devices."""
+
+import copy
+import io
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import log_loss
+from skorch import NeuralNet
+from skorch.callbacks import (
+    Callback,
+    EarlyStopping,
+    EpochScoring,
+    GradientNormClipping,
+    LRScheduler,
+)
+
+from skcredal.crenet._batches import count_batches, split_rows
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+class Interrupt(Callback):
+    def on_epoch_end(self, net, **kwargs):
+        raise KeyboardInterrupt
+
+
+def test_history_and_progress_bar(make, blobs, capsys):
+    model = make().fit(*blobs)
+    assert capsys.readouterr() == ("", "")
+    assert [row["epoch"] for row in model.history_] == list(range(1, 9))
+    assert model.history_[-1]["train_loss"] < model.history_[0]["train_loss"]
+    rates = [row["lr"] for row in model.history_]
+    assert_allclose(rates, 0.005 * (1 + np.cos(np.pi * np.arange(8) / 8)))
+    make(verbose=1).fit(*blobs)
+    assert "8/8" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n_rows", [200, 600])
+def test_pure_noise_is_not_memorised(make, n_rows):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(n_rows + 1000, 10)), rng.integers(2, size=n_rows + 1000)
+    model = make(n_members=5, hidden_layer_sizes="auto", max_epochs="auto")
+    model.fit(X[:n_rows], y[:n_rows])
+    assert len(model.history_) < 50
+    assert log_loss(y[n_rows:], model.predict_proba(X[n_rows:])) < np.log(2) + 0.15
+
+
+def test_members_hold_out_different_rows_of_each_class():
+    y = np.repeat([0, 1, 2], [100, 30, 3])
+    train, valid = split_rows(y, np.arange(133), 0.1, 5, np.random.default_rng(0))
+    assert len(np.unique(valid)) == valid.size
+    for kept, held in zip(train, valid, strict=True):
+        assert_array_equal(np.sort(np.r_[kept, held]), np.arange(133))
+        assert_array_equal(np.bincount(y[held], minlength=3), [10, 3, 0])
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "batch_size", "expected"), [(129, 128, 2), (5, 2, 2), (9, 128, 1)]
+)
+def test_no_batch_has_one_row(n_rows, batch_size, expected):
+    assert count_batches(n_rows, batch_size) == expected
+
+
+def test_skorch_callbacks(make, blobs):
+    callbacks = [
+        EpochScoring("accuracy", name="valid_acc", lower_is_better=False),
+        ("rate", LRScheduler("StepLR", step_size=1, gamma=0.5)),
+        EarlyStopping(patience=2, threshold=10, threshold_mode="abs"),
+    ]
+    model = make(callbacks=callbacks, early_stopping=True, batch_size=16).fit(*blobs)
+    assert isinstance(model.nets_[0], NeuralNet)
+    assert_allclose([row["lr"] for row in model.history_], [0.01, 0.005, 0.0025])
+    assert 0.6 < model.history_[-1]["valid_acc"] <= 1
+    assert (
+        np.mean(model.nets_[0].predict(blobs[0].copy()) == model.predict(blobs[0]))
+        > 0.9
+    )
+
+
+def test_callbacks_can_change_the_gradients(make, blobs):
+    frozen = make(callbacks=[GradientNormClipping(0.0)]).fit(*blobs)
+    losses = [row["train_loss"] for row in frozen.history_]
+    assert_allclose(losses, losses[0])
+
+
+def test_interruption_is_not_a_finished_fit(make, blobs):
+    model = make(callbacks=[Interrupt()])
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*blobs)
+    with pytest.raises(NotFittedError):
+        model.predict(blobs[0])
+
+    expected = model.set_params(callbacks=None).fit(*blobs).predict_interval(blobs[0])
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(callbacks=[Interrupt()]).fit(blobs[0][:, :2], blobs[1])
+    assert_array_equal(model.predict_interval(blobs[0]), expected)
+
+
+def test_random_state_repeats_a_fit_and_spares_torch(make, blobs):
+    def fit(seed):
+        model = make(random_state=seed, batch_size=32).fit(*blobs)
+        return model.predict_interval(blobs[0])
+
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    with torch.no_grad():
+        first = fit(0)
+    with ThreadPoolExecutor(2) as pool:
+        same, other = pool.map(fit, [0, 1])
+    assert_allclose(same, first, atol=1e-6)
+    assert not np.allclose(other, first, atol=1e-3)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.get_num_threads() == threads
+
+
+def test_losses_are_read_back_once_an_epoch(make, blobs):
+    def count_reads(batch_size):
+        with torch.profiler.profile() as profile:
+            make(batch_size=batch_size, max_epochs=1).fit(*blobs)
+        return sum(
+            event.name == "aten::item" and "adam" not in event.cpu_parent.name
+            if event.cpu_parent
+            else event.name == "aten::item"
+            for event in profile.events()
+        )
+
+    assert count_reads(10) == count_reads(60)
+
+
+@pytest.mark.parametrize("dtype", ["auto", "float32"])
+def test_pickle_holds_only_plain_state(make, blobs, dtype):
+    found = set()
+
+    class Spy(pickle.Unpickler):
+        def find_class(self, module, name):
+            found.add(name if module.startswith("skcredal") else module.split(".")[0])
+            return super().find_class(module, name)
+
+    X, y = blobs
+    model = make(dtype=dtype).fit(X, y)
+    for twin in (Spy(io.BytesIO(pickle.dumps(model))).load(), copy.deepcopy(model)):
+        assert_array_equal(twin.predict_interval(2 * X), model.predict_interval(2 * X))
+        assert twin.nets_[0].history[:, "lr"] == model.nets_[0].history[:, "lr"]
+    assert found == {"numpy", type(model).__name__}
+
+
+def test_state_from_a_missing_gpu_or_a_newer_release(make, blobs):
+    model = make().fit(*blobs)
+    twin = make()
+    twin.__setstate__(model.__getstate__() | {"device_": "cuda:99"})
+    assert twin.device_ == "cpu"
+    assert_array_equal(twin.predict_proba(blobs[0]), model.predict_proba(blobs[0]))
+    with pytest.raises(ValueError, match="format 99.*Upgrade"):
+        twin.__setstate__(model.__getstate__() | {"_state_version": 99})
+
+
+@needs_cuda
+@pytest.mark.parametrize("weighted", [False, True])
+def test_cuda_agrees_with_the_cpu(make, blobs, weighted):
+    X, y = blobs
+    weight = 1.0 + y if weighted else None
+    options = {"dtype": "float64", "batch_size": 32, "early_stopping": True}
+    expected = make(**options).fit(X, y, weight).predict_interval(X)
+    model = make(device="auto", **options).fit(torch.tensor(X).cuda(), y, weight)
+    assert model.device_ == "cuda"
+    assert_allclose(model.predict_interval(X), expected, atol=1e-5)
+
+
+@needs_cuda
+def test_cuda_model_loads_without_a_gpu(make, blobs, monkeypatch):
+    state = torch.cuda.get_rng_state()
+    model = make(device="cuda").fit(*blobs)
+    assert torch.equal(torch.cuda.get_rng_state(), state)
+    expected, saved = model.predict_interval(blobs[0]), pickle.dumps(model)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    twin = pickle.loads(saved)
+    assert twin.device_ == "cpu"
+    assert_allclose(twin.predict_interval(blobs[0]), expected, atol=1e-3)
