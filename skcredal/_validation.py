@@ -168,9 +168,14 @@ def _from_objects(labels: NDArray, name: str) -> NDArray:
     return unboxed
 
 
+def is_text(labels: NDArray) -> bool:
+    """Say whether checked labels are strings rather than numbers."""
+    return labels.dtype.kind in "OUST"
+
+
 def label_codes(y: NDArray, classes: NDArray, name: str = "y") -> NDArray[np.intp]:
     """Return the position of each label in `classes`, which may be in any order."""
-    if (y.dtype.kind in "OUS") == (classes.dtype.kind in "OUS"):
+    if is_text(y) == is_text(classes):
         order = np.argsort(classes)
         found = np.searchsorted(classes[order], y)
         codes = order.take(found, mode="clip")
@@ -249,11 +254,17 @@ def check_sample_weight(
             )
     if not weight.any():
         raise ValueError("All weights are zero. Give some rows a positive weight.")
+    if counts:
+        warn_if_not_counts(weight)
+    return weight
+
+
+def warn_if_not_counts(weight: NDArray) -> None:
+    """Warn of weights so small that they were probably normalised to sum to 1."""
     mean = weight[weight > 0].mean()
-    if counts and mean < 0.1:
+    if mean < 0.1:
         warn(
             f"The mean sample_weight is {mean:.2g}. Weights are counts, so these "
-            f"{n_rows} rows carry the evidence of {weight.sum():.2g}. If that is not "
+            f"{len(weight)} rows carry the evidence of {weight.sum():.2g}. If that is not "
             "meant, rescale them: sample_weight / sample_weight.mean()."
         )
-    return weight

@@ -4,6 +4,7 @@ from ._bbq import BayesianBinning
 from ._beta import BetaCalibration
 from ._binwise_temperature import BinwiseTemperatureScaling
 from ._ensemble_temperature import EnsembleTemperatureScaling
+from ._export import from_json
 from ._gaussian_process import GaussianProcessCalibration
 from ._histogram import HistogramBinning
 from ._imax import IMaxBinning
@@ -29,4 +30,5 @@ __all__ = [
     "TemperatureScaling",
     "VectorScaling",
     "VennAbers",
+    "from_json",
 ]

@@ -299,6 +299,19 @@ class BaseCalibrator(
         )
         return self.classes_[best]
 
+    def to_json(self) -> str:
+        """Export the fitted map, without the classifier.
+
+        Returns
+        -------
+        str
+            Versioned JSON for :func:`skcredal.calibration.from_json`. A chain of
+            calibrators is exported whole.
+        """
+        from ._export import to_json
+
+        return to_json(self)
+
     def _wraps_credal(self) -> bool:
         model = getattr(self, "estimator_", self.estimator)
         return has_method(model, "predict_credal_set")

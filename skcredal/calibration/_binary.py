@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ._numerics import quantile_index
+from .._numerics import quantile_index
 
 
 class SortedProblem:

@@ -7,11 +7,11 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .._numerics import sigmoid
 from .._sklearn_compat import Interval
 from ._base import BaseCalibrator
 from ._binary import BinaryProblems, SortedProblem
 from ._inner import check_on_logits, finite_logits, fit_inner
-from ._numerics import sigmoid
 from ._one_vs_rest import OneVsRestCalibrator, class_major, own_columns
 from ._scores import Scores
 

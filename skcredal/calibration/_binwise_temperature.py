@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._docs import fill_docstring
+from .._numerics import inside, row_max, softmax, warn_not_converged, weighted_quantile
 from .._sklearn_compat import Interval, StrOptions
 from ._base import BaseCalibrator
-from ._docs import fill_docstring
-from ._numerics import inside, row_max, softmax, warn_not_converged, weighted_quantile
 from ._scores import Scores
 from ._temperature_solver import fit_temperature, shortfall_moments
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
+from .._docs import fill_docstring
+from .._numerics import at_labels, inside, softmax
 from ._base import BaseCalibrator
-from ._docs import fill_docstring
 from ._mixture import mixture_weights
-from ._numerics import at_labels, inside, softmax
 from ._scores import Scores
 from ._temperature_solver import fit_temperature
 

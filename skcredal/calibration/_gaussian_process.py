@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from .._docs import fill_docstring
+from .._numerics import inside, softmax, weighted_quantile
 from .._sklearn_compat import Interval, StrOptions
 from .._validation import check_finite_rows, to_float_array
 from .._warnings import quiet
 from ._base import BaseCalibrator
-from ._docs import fill_docstring
 from ._gp_model import N_CELLS, GridData, fit_mode, kernel_tables, maximize
-from ._numerics import inside, softmax, weighted_quantile
 from ._scores import Scores
 from ._temperature_solver import fit_temperature
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from .._chunks import row_chunks
-from ._numerics import row_max, row_sum, warn_not_converged
+from .._numerics import row_max, row_sum, warn_not_converged
 
 N_CELLS = 2049
 _MAX_ITER = 300

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._docs import fill_docstring
+from .._numerics import shorten
 from .._sklearn_compat import StrOptions
 from ._base import BaseCalibrator
 from ._binary import SortedProblem
 from ._bins import BinningCalibrator
-from ._docs import fill_docstring
-from ._numerics import shorten
 
 
 @fill_docstring

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._docs import fill_docstring
+from .._numerics import quantile_index, sigmoid, softplus
 from .._validation import check_labels, label_codes
 from ._base import BaseCalibrator
 from ._binary import SortedProblem
 from ._bins import BinningCalibrator
-from ._docs import fill_docstring
-from ._numerics import quantile_index, sigmoid, softplus
 
 _MAX_ROUNDS = 200
 _MAX_POINTS = 2**20

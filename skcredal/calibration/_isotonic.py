@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import isotonic_regression
 from scipy.special import logit
 
+from .._docs import fill_docstring
+from .._numerics import inside, sigmoid
 from .._sklearn_compat import StrOptions
 from ._binary import BinaryProblems, SortedProblem
-from ._docs import fill_docstring
-from ._numerics import inside, sigmoid
 from ._one_vs_rest import OneVsRestCalibrator
 
 # Beyond the outer knots the map rises just enough to keep the scores' order.

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._chunks import stack_chunks
+from .._docs import fill_docstring
+from .._numerics import inside, log_softmax, softmax
 from .._sklearn_compat import Interval, StrOptions
 from .._warnings import quiet
 from ._base import BaseCalibrator
-from ._docs import fill_docstring
-from ._numerics import inside, log_softmax, softmax
 from ._scores import Scores
 from ._softmax_regression import LARGE, fit_softmax_regression
 from ._temperature_solver import fit_temperature

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._chunks import row_chunks
+from .._numerics import warn_not_converged
 from ._binary import BinaryProblems
-from ._numerics import warn_not_converged
 
 # Takes a block of scores (maps, rows) and the indices of those maps; returns
 # features of shape (maps, features, rows).

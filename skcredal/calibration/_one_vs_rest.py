@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._numerics import SMALLEST, inside, row_sum, shorten
 from ._base import BaseCalibrator
 from ._binary import BinaryProblems
-from ._numerics import SMALLEST, inside, row_sum, shorten
 from ._scores import Scores
 
 _TIE_BREAK = 1e-6

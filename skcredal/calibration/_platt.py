@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from .._docs import fill_docstring
+from .._numerics import sigmoid
 from ._binary import BinaryProblems
-from ._docs import fill_docstring
 from ._logistic import LogisticData, fit_logistic
-from ._numerics import sigmoid
 from ._one_vs_rest import OneVsRestCalibrator
 
 

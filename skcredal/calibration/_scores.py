@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from .._chunks import row_chunks
+from .._numerics import log_softmax, row_max, row_sum, softmax
 from .._probabilities import check_probability_rows, normalize_rows
-from ._numerics import log_softmax, row_max, row_sum, softmax
 
 # Masks are often written as the most negative float; such a logit is a zero.
 _HUGE = 1e30

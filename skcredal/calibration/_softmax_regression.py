@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._chunks import row_chunks
-from ._numerics import row_max, row_sum, warn_not_converged
+from .._numerics import row_max, row_sum, warn_not_converged
 
 _MAX_ITER = 100
 _MAX_CG_ITER = 500

@@ -2,9 +2,9 @@
 
 from numpy.typing import NDArray
 
+from .._docs import fill_docstring
+from .._numerics import inside, softmax
 from ._base import BaseCalibrator
-from ._docs import fill_docstring
-from ._numerics import inside, softmax
 from ._scores import Scores
 from ._temperature_solver import fit_temperature
 

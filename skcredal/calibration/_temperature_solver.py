@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from .._warnings import quiet, warn
-from ._numerics import (
+from .._numerics import (
     at_labels,
     log_softmax,
     row_max,
@@ -15,6 +14,7 @@ from ._numerics import (
     warn_not_converged,
     weighted_quantile,
 )
+from .._warnings import quiet, warn
 from ._scores import Scores
 
 _MAX_ITER = 100

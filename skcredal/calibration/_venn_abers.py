@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
+from .._docs import fill_docstring
 from ._binary import BinaryProblems
-from ._docs import fill_docstring
 from ._one_vs_rest import OneVsRestCalibrator
 from ._scores import Scores
 

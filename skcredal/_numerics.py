@@ -1,10 +1,10 @@
-"""Small, overflow-free array functions that the calibration maps share."""
+"""Small, overflow-free array functions that maps and metrics share."""
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
-from .._warnings import warn
+from ._warnings import warn
 
 SMALLEST = 1e-300
 LARGEST = 1 - 2.0**-53

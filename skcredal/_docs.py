@@ -1,4 +1,4 @@
-"""The parts of the docstring that all calibrators share."""
+"""The parts of docstrings that many calibrators or metrics share."""
 
 from textwrap import indent
 from typing import TypeVar
@@ -43,18 +43,49 @@ n_features_in_ : int
     The number of columns of `X` in `fit`, where that is known.
 feature_names_in_ : ndarray of shape (n_features_in_,)
     Their names, if they had string names.""",
+    "predictions": """\
+y_true : array-like of shape (n_samples,)
+    The labels.
+y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
+    The probabilities; one column is the second of two classes.""",
+    "labels": """\
+labels : array-like of shape (n_classes,), default=None
+    The class of each column, in the order given. By default, the sorted labels of
+    `y_true`, which must then hold every class.
+sample_weight : array-like of shape (n_samples,), default=None
+    How many times each row counts.""",
+    "bins": """\
+n_bins : int, default=15
+    The number of bins. A bin holds its upper edge.
+strategy : {"uniform", "quantile", "unique"}, default="uniform"
+    Bins of equal width, of equal mass, or one for each distinct value, which is exact
+    for the ``predict_one_vs_rest`` of a binning calibrator.""",
+    "norm": """\
+norm : {"l1", "l2"}, default="l1"
+    The mean of the bins' gaps, or their root mean square.
+debias : bool, default=False
+    Whether to take the bins' sampling variance out of the L2 error, as in Kumar,
+    Liang and Ma, "Verified uncertainty calibration", NeurIPS 2019.""",
+    "check_sum": """\
+check_sum : bool, default=True
+    If False, rows need not sum to 1 and are used as they are.""",
+    "resamples": """\
+n_resamples : int, default=999
+    The number of draws.
+random_state : int, RandomState instance or None, default=None
+    The seed of the draws.""",
 }
 
-Class = TypeVar("Class", bound=type)
+Documented = TypeVar("Documented")
 
 
-def fill_docstring(cls: Class) -> Class:
-    """Replace each ``%(part)s`` line in a class's docstring by the shared text."""
+def fill_docstring(target: Documented) -> Documented:
+    """Replace each ``%(part)s`` line in a docstring by the shared text."""
     lines = []
-    for line in (cls.__doc__ or "").splitlines():
+    for line in (target.__doc__ or "").splitlines():
         key = line.strip()
         if key.startswith("%(") and key.endswith(")s"):
             line = indent(_PARTS[key[2:-2]], line[: line.index("%")])
         lines.append(line)
-    cls.__doc__ = "\n".join(lines)
-    return cls
+    target.__doc__ = "\n".join(lines)
+    return target

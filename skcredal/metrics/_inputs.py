@@ -1,0 +1,73 @@
+"""The reading of labels, predictions and weights that all metrics share."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .._probabilities import check_probabilities
+from .._validation import (
+    check_class_names,
+    check_labels,
+    check_same_length,
+    check_sample_weight,
+    label_codes,
+)
+
+
+class Predictions(NamedTuple):
+    """Checked rows of positive weight; `y` is the column of each label."""
+
+    y: NDArray
+    proba: NDArray
+    weight: NDArray
+
+
+def read_truth(
+    y_true: ArrayLike, n_rows: int, sample_weight: ArrayLike | None, name: str
+) -> tuple[NDArray, NDArray]:
+    """Return the labels and weights of the `n_rows` predictions called `name`."""
+    y = check_labels(y_true, "y_true", warn_on_column=False)
+    check_same_length(n_rows, y, "y_true", of=name)
+    weight = check_sample_weight(sample_weight, n_rows, counts=False)
+    return y, np.ones(n_rows) if weight is None else weight
+
+
+def column_classes(y: NDArray, n_columns: int, labels: ArrayLike | None) -> NDArray:
+    """Return the class of each column: `labels`, or else the sorted labels seen."""
+    classes = np.unique(y) if labels is None else check_class_names(labels, "labels")
+    if len(classes) != n_columns:
+        source = "y_true holds" if labels is None else "labels names"
+        count = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
+        raise ValueError(
+            f"The predictions are for {n_columns} classes, but {source} {count}. Pass "
+            "`labels` to name the class of each column, such as the model's classes_."
+        )
+    return classes
+
+
+def read_columns(
+    y_true: ArrayLike,
+    table: NDArray,
+    labels: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    name: str,
+) -> Predictions:
+    """Match labels to the columns of a table, and drop the rows of weight zero."""
+    y, weight = read_truth(y_true, len(table), sample_weight, name)
+    classes = column_classes(y, table.shape[1], labels)
+    if not weight.all():
+        y, table, weight = (array[weight > 0] for array in (y, table, weight))
+    return Predictions(label_codes(y, classes, "y_true"), table, weight)
+
+
+def read_predictions(
+    y_true: ArrayLike,
+    y_proba: Any,
+    labels: ArrayLike | None,
+    sample_weight: ArrayLike | None,
+    check_sum: bool = True,
+) -> Predictions:
+    """Check the arguments that the metrics of probabilities have in common."""
+    proba = check_probabilities(y_proba, "y_proba", check_sum=check_sum)
+    return read_columns(y_true, proba, labels, sample_weight, "y_proba")

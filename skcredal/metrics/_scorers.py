@@ -1,0 +1,214 @@
+"""Scorers for model selection that take the classes from the fitted model."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.metadata_routing import MetadataRequest
+
+from .._unwrap import predict_set, predict_uncertainty
+from .._validation import check_labels, is_text
+from ._calibration import (
+    binary_ece,
+    classwise_ece,
+    maximum_calibration_error,
+    top_label_ece,
+)
+from ._credal import accuracy_rejection_curve, ood_scores, set_accuracy
+from ._inputs import read_predictions
+from ._report import brier_score_of, log_loss_of
+
+_PARTS = ("total", "aleatoric", "epistemic")
+
+
+def _with_unseen_classes(
+    model: Any, table: NDArray, y: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Add a column of zeros for each label that the training fold lacked."""
+    classes = np.asarray(model.classes_)
+    # Labels of another type are a mistake, which the metric reports.
+    unseen = np.setdiff1d(y, classes) if is_text(y) == is_text(classes) else classes[:0]
+    return np.pad(table, ((0, 0), (0, len(unseen)))), np.concatenate([classes, unseen])
+
+
+def _uncertainty(model: Any, X: Any, part: str, measure: str | None) -> NDArray:
+    if part not in _PARTS:
+        raise ValueError(f"uncertainty must be one of {_PARTS}, got {part!r}.")
+    return getattr(predict_uncertainty(model, X, measure), part)
+
+
+def _negated(
+    metric: Callable[..., float],
+    model: Any,
+    X: Any,
+    y: NDArray,
+    weight: Any,
+    **options: Any,
+) -> float:
+    proba, labels = _with_unseen_classes(model, model.predict_proba(X), y)
+    return -metric(y, proba, labels=labels, sample_weight=weight, **options)
+
+
+def _log_loss(
+    y: NDArray, proba: NDArray, *, labels: NDArray, sample_weight: Any
+) -> float:
+    return log_loss_of(read_predictions(y, proba, labels, sample_weight))
+
+
+def _brier(y: NDArray, proba: NDArray, *, labels: NDArray, sample_weight: Any) -> float:
+    return brier_score_of(read_predictions(y, proba, labels, sample_weight))
+
+
+def _set_score(utility: str, model: Any, X: Any, y: NDArray, weight: Any) -> float:
+    mask, labels = _with_unseen_classes(model, predict_set(model, X), y)
+    return set_accuracy(y, mask, labels=labels, sample_weight=weight, utility=utility)
+
+
+def _rejection_score(
+    model: Any,
+    X: Any,
+    y: NDArray,
+    weight: Any,
+    uncertainty: str = "total",
+    measure: str | None = None,
+) -> float:
+    predicted = model.predict(X)
+    if predicted.dtype.kind == "f":
+        predicted = predicted.astype(np.int64)
+    score = _uncertainty(model, X, uncertainty, measure)
+    return accuracy_rejection_curve(y, predicted, score, sample_weight=weight).area
+
+
+def _ood_score(
+    field: str,
+    model: Any,
+    X: Any,
+    y: NDArray,
+    weight: Any,
+    X_out: Any = None,
+    uncertainty: str = "epistemic",
+    measure: str | None = None,
+) -> float:
+    if weight is not None:
+        raise ValueError("The out-of-distribution scorers take no sample_weight.")
+    score = _uncertainty(model, X, uncertainty, measure)
+    is_known = np.isin(y, model.classes_)
+    outside = score[~is_known]
+    if X_out is not None:
+        outside = np.r_[outside, _uncertainty(model, X_out, uncertainty, measure)]
+    if not len(outside) or not is_known.any():
+        raise ValueError(
+            "An out-of-distribution scorer needs both familiar and unfamiliar rows. Pass "
+            "X_out to get_scorer, or use splits that keep some classes out of training."
+        )
+    sign = -1 if field.startswith("fpr") else 1
+    return sign * getattr(ood_scores(score[is_known], outside), field)
+
+
+_SCORERS: dict[str, Callable[..., float]] = {
+    "neg_log_loss": partial(_negated, _log_loss),
+    "neg_brier_score": partial(_negated, _brier),
+    "neg_binary_ece": partial(_negated, binary_ece),
+    "neg_top_label_ece": partial(_negated, top_label_ece),
+    "neg_classwise_ece": partial(_negated, classwise_ece),
+    "neg_maximum_calibration_error": partial(_negated, maximum_calibration_error),
+    "set_accuracy_u65": partial(_set_score, "u65"),
+    "set_accuracy_u80": partial(_set_score, "u80"),
+    "accuracy_rejection_auc": _rejection_score,
+    "ood_auroc": partial(_ood_score, "auroc"),
+    "ood_auprc": partial(_ood_score, "auprc"),
+    "neg_ood_fpr_at_95_tpr": partial(_ood_score, "fpr_at_95_tpr"),
+}
+
+
+class _Scorer:
+    def __init__(self, name: str, options: dict[str, Any]) -> None:
+        self.name, self.options = name, options
+
+    def __call__(
+        self,
+        estimator: Any,
+        X: Any,
+        y_true: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+    ) -> float:
+        y = check_labels(y_true, "y_true", warn_on_column=False)
+        return _SCORERS[self.name](estimator, X, y, sample_weight, **self.options)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"get_scorer({self.name!r}{options})"
+
+    def _accept_sample_weight(self) -> bool:
+        """Answer scikit-learn's searches, which ask each of several scorers."""
+        return "ood" not in self.name
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Request the weights whenever they are routed."""
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(
+            param="sample_weight", alias=self._accept_sample_weight()
+        )
+        return request
+
+
+def get_scorer_names() -> list[str]:
+    """List the names that :func:`get_scorer` takes.
+
+    Returns
+    -------
+    list of str
+        The names, sorted.
+    """
+    return sorted(_SCORERS)
+
+
+def get_scorer(name: str, **options: Any) -> Callable[..., float]:
+    """Make a scorer for ``GridSearchCV`` or ``cross_validate``; higher is better.
+
+    The scorers take any labels and folds that lack a class, and see through
+    pipelines.
+
+    Parameters
+    ----------
+    name : str
+        For probabilities: ``"neg_log_loss"``, ``"neg_brier_score"``,
+        ``"neg_binary_ece"``, ``"neg_top_label_ece"``, ``"neg_classwise_ece"`` or
+        ``"neg_maximum_calibration_error"``. For credal classifiers:
+        ``"set_accuracy_u65"``, ``"set_accuracy_u80"``, ``"accuracy_rejection_auc"``,
+        ``"ood_auroc"``, ``"ood_auprc"`` or ``"neg_ood_fpr_at_95_tpr"``.
+    **options : dict
+        Arguments of the metric, such as ``n_bins``. The rejection and
+        out-of-distribution scorers take ``uncertainty`` (``"total"`` and
+        ``"epistemic"`` by default) and ``measure``. The latter count as outside the
+        rows of ``X_out``, and test rows of classes that the model never saw.
+
+    Returns
+    -------
+    callable
+        A function ``(estimator, X, y, sample_weight=None)``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import cross_val_score
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcredal.metrics import get_scorer
+    >>> scorer = get_scorer("neg_top_label_ece", n_bins=5)
+    >>> cross_val_score(GaussianNB(), *load_iris(return_X_y=True), scoring=scorer).shape
+    (5,)
+    """
+    if not isinstance(name, str) or name not in _SCORERS:
+        raise ValueError(f"name must be one of {get_scorer_names()}, got {name!r}.")
+    # A wrong option fails here: in a search it would only give scores of NaN.
+    function = _SCORERS[name]
+    if isinstance(function, partial) and function.func is _negated:
+        function.args[0](
+            [0, 1], [0.0, 1.0], labels=[0, 1], sample_weight=None, **options
+        )
+    else:
+        signature(function).bind_partial(**options)
+    return _Scorer(name, options)
