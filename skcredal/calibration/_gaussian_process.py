@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
+from .._chunks import stack_chunks
 from .._docs import fill_docstring
 from .._numerics import inside, softmax, weighted_quantile
 from .._sklearn_compat import Interval, StrOptions
@@ -46,9 +47,11 @@ class GaussianProcessCalibration(BaseCalibrator):
         take memory in proportion to the scores.
     inference : {"mean", "sample"}, default="mean"
         Predict with the posterior mean of `g`, or average over its samples.
-    input_space : {"log_proba", "logits"}, default="log_proba"
+    input_space : {"log_proba", "logits", "log_log"}, default="log_proba"
         What `g` reads. Only log-probabilities ignore a shift of a row's logits, but
         that shift can carry information. Two-class logits are centred.
+        ``"log_log"`` is ``-log(1 - log(p))``, which tames extreme scores such as those
+        of naive Bayes.
     n_samples : int, default=100
         The number of samples of `g`, drawn once in `fit`.
     interval_level : float, default=0.9
@@ -97,7 +100,7 @@ class GaussianProcessCalibration(BaseCalibrator):
         "n_inducing": [Interval(Integral, 1, 100, closed="both")],
         "covariance": [StrOptions({"diag", "full"})],
         "inference": [StrOptions({"mean", "sample"})],
-        "input_space": [StrOptions({"log_proba", "logits"})],
+        "input_space": [StrOptions({"log_proba", "logits", "log_log"})],
         "n_samples": [Interval(Integral, 1, None, closed="left")],
         "interval_level": [Interval(Real, 0, 1, closed="right")],
         "random_state": ["random_state"],
@@ -137,6 +140,8 @@ class GaussianProcessCalibration(BaseCalibrator):
 
     def _inputs(self, scores: Scores) -> NDArray:
         x = scores.logits() if self.input_space == "logits" else scores.log_proba()
+        if self.input_space == "log_log":
+            x = -np.log1p(-x)
         return np.ascontiguousarray(x)
 
     def _position(self, x: NDArray, n_cells: int) -> NDArray:
@@ -169,8 +174,13 @@ class GaussianProcessCalibration(BaseCalibrator):
         return GridData(prior, cell, y, weight)
 
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
+        linear = scores
+        if self.input_space == "log_log":
+            chunks = (self._inputs(chunk) for _, chunk in scores.chunks())
+            linear = Scores(stack_chunks(chunks, len(y)), is_logits=True)
         with quiet():
-            self.temperature_ = fit_temperature(scores, y, weight)
+            self.temperature_ = fit_temperature(linear, y, weight)
+        del linear
         stride = max(1, min(scores.values.size // _SEARCH_SIZE, len(y) // 2000))
         sample = scores[::stride], y[::stride], weight[::stride]
         self.domain_ = self._find_domain(*sample)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.sparse import csr_array
 
 from .._chunks import row_chunks
@@ -206,30 +207,29 @@ def fit_mode(
 def maximize(data: GridData, is_full: bool, start: Posterior) -> Posterior:
     """Climb to the objective's maximum in the mean and the covariance.
 
-    The best covariance for a mean has a closed form. The mean takes Newton steps
-    with the likelihood's Hessian, which leaves out only a small third derivative.
+    The best covariance for a mean has a closed form, so only the mean is searched:
+    by BFGS, in coordinates that make the likelihood's Hessian the identity.
     """
-    mean, covariance = start.mean, start.covariance
-    tables = kernel_tables(len(mean), start.length_scale)
+    eye = np.eye(len(start.mean))
+    tables = kernel_tables(len(eye), start.length_scale)
     features, residual = (start.amplitude * table for table in tables)
-    point = evaluate(data, features, residual, is_full, mean, covariance)
-    tolerance = 1e-9 * max(1, data.prior.size / 1e3)
-    for _ in range(_MAX_ITER):
-        step = np.linalg.solve(point.hessian + np.eye(len(mean)), point.gradient)
-        stale = point.objective(mean, covariance)
+    first = evaluate(data, features, residual, is_full, start.mean)
+    axes = np.linalg.cholesky(np.linalg.inv(first.hessian + eye))
+    visited = {}
+
+    def loss(offset: NDArray) -> tuple[float, NDArray]:
+        mean = start.mean + axes @ offset
+        point = evaluate(data, features, residual, is_full, mean) if offset.any() else first
         covariance = point.best_covariance()
+        point = evaluate(data, features, residual, is_full, mean, covariance)
         value = point.objective(mean, covariance)
-        gain = point.gradient @ step
-        if gain + value - stale < tolerance:
-            return start._replace(mean=mean, covariance=covariance, objective=value)
-        for _ in range(8):
-            point = evaluate(data, features, residual, is_full, mean + step, covariance)
-            if (
-                point.objective(mean + step, covariance)
-                >= value + 0.1 * gain - tolerance
-            ):
-                break
-            step, gain = step / 2, gain / 2
-        mean = mean + step
-    warn_not_converged("the Gaussian process")
-    return start._replace(mean=mean, covariance=covariance, objective=value)
+        visited[offset.tobytes()] = start._replace(mean=mean, covariance=covariance, objective=value)
+        return -value, -axes.T @ point.gradient
+
+    # The gradient is in units of posterior standard deviations.
+    tolerance = np.clip(1e-8 * data.prior.size, 1e-4, 1e-2)
+    options = {"gtol": tolerance, "maxiter": _MAX_ITER}
+    result = minimize(loss, np.zeros(len(eye)), jac=True, method="BFGS", options=options)
+    if not np.abs(result.jac).max() <= (tolerance if result.nit == _MAX_ITER else 0.05):
+        warn_not_converged("the Gaussian process")
+    return visited[result.x.tobytes()]
