@@ -16,7 +16,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 from skorch.history import History
-from torch import Tensor, nn
+from torch import nn
 
 from .._chunks import stack_chunks
 from .._sklearn_compat import Interval, StrOptions
@@ -31,6 +31,7 @@ from .._validation import (
 from ..credal._mixin import CredalMixin
 from ._architecture import Architecture, feature_width
 from ._batches import count_batches
+from ._modules import Activations, run_networks
 from ._runtime import is_available, resolve_device
 from ._scaling import fit_scaling
 from ._schedule import choose_widths, make_plan
@@ -94,7 +95,7 @@ class BaseNetworkEnsemble(
         """Yield the probabilities of successive chunks of validated rows."""
 
     @abstractmethod
-    def _finish_fit(self, X: Any, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def _finish_fit(self, X: Any, rows: np.ndarray) -> None:
         """Set what follows from the trained networks; `rows` have weight."""
 
     @atomic_fit
@@ -154,7 +155,7 @@ class BaseNetworkEnsemble(
         trained = trainer.train(self._architecture, X, codes, weight, rng, self.n_jobs)
         self._load_nets(trained, device, dtype)
         self.history_ = mean_history([net["history"] for net in trained])
-        self._finish_fit(X, rows, rng)
+        self._finish_fit(X, rows)
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -238,7 +239,7 @@ class BaseNetworkEnsemble(
                 "None. Pass a module, or size the built-in one by hidden_layer_sizes."
             )
         else:
-            widths = choose_widths(self.hidden_layer_sizes, X.shape[1])
+            widths = choose_widths(self.hidden_layer_sizes, len(self.classes_))
             scaling = fit_scaling(X, rows, weight)
         return Architecture(
             n_members=int(self.n_members),
@@ -265,25 +266,8 @@ class BaseNetworkEnsemble(
             net.history = History({**row, "batches": []} for row in state["history"])
             self.nets_.append(net)
 
-    @torch.no_grad()
-    def _forward(self, X: Any, draw: int | None = None) -> tuple[list[Tensor], ...]:
-        """Run all the members on a chunk of rows.
-
-        Returns each network's features, and the float64 parts of the output,
-        of shape (n_members, n_rows, n_classes).
-        """
-        networks = [net.module_ for net in self.nets_]
-        inputs = networks[0].to_input(X)
-        features = [network.backbone(inputs, draw) for network in networks]
-        outputs = [
-            network.head(units)
-            for network, units in zip(networks, features, strict=True)
-        ]
-        parts = [
-            (part[0] if len(part) == 1 else torch.cat(part)).double()
-            for part in zip(*outputs, strict=True)
-        ]
-        return features, parts
+    def _forward(self, X: Any, draw: int | None = None) -> Activations:
+        return run_networks([net.module_ for net in self.nets_], X, draw)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters, with the entries of `module_params` as ``module__*``.

@@ -11,6 +11,7 @@ from .._chunks import stack_chunks
 from .._sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
 from ._base import BaseNetworkEnsemble
+from ._distance import NoveltyScorer, Views, choose_reference_rows, fit_reference, widen
 from ._interval import interval_softmax
 from ._loss import CreNetLoss
 
@@ -49,8 +50,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
         averaged lower bound or the highest averaged upper bound.
 
     hidden_layer_sizes : "auto", int or sequence of int, default="auto"
-        Widths of the built-in ReLU layers. "auto" is (128, 128), or (256,) for
-        more than 256 features. Ignored with `module`.
+        Widths of the built-in ReLU layers. "auto" is (128, 128), or (256, 256) for
+        more than 256 classes. Ignored with `module`.
 
     module : callable or torch.nn.Module, default=None
         Your own backbone. ``module(**module_params)`` must map a batch to features
@@ -213,14 +214,21 @@ class CreNetClassifier(BaseNetworkEnsemble):
     def _criterion(self) -> nn.Module:
         return CreNetLoss(self.delta)
 
-    def _finish_fit(self, X: Any, rows: np.ndarray, rng: np.random.Generator) -> None:
-        parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X))
+    def _finish_fit(self, X: Any, rows: np.ndarray) -> None:
+        def embed(index: np.ndarray) -> Iterator[Views]:
+            for chunk in self._architecture.chunks(len(index)):
+                yield self._forward(X[index[chunk]]).views()
+
+        self._reference, skip = None, None
+        if self.distance_aware:
+            chosen, skip = choose_reference_rows(X, rows)
+            self._reference = fit_reference(embed, chosen, scaled=self.module is None)
+        parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, skip))
         self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T
 
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):
-            lower, upper = interval_softmax(*self._forward(X[rows])[1])
-            yield _to_set(lower.mean(dim=0), upper.mean(dim=0))
+            yield CredalSet(*_combine(self._forward(X[rows]).output, "mean"))
 
     def _proba_chunks(self, X: Any) -> Iterator[np.ndarray]:
         return map(CredalSet.intersection_probability, self._mean_sets(X))
@@ -234,15 +242,26 @@ class CreNetClassifier(BaseNetworkEnsemble):
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
         return self._sets(self._check_new_rows(X))
 
-    def _sets(self, X: Any) -> Iterator[CredalSet]:
+    def _sets(self, X: Any, skip: np.ndarray | None = None) -> Iterator[CredalSet]:
+        """Yield the sets; rows marked in `skip` ignore their nearest neighbour."""
+        scorer = None
+        if self.distance_aware and self._reference is not None:
+            scorer = NoveltyScorer(self._reference)
         for rows in self._architecture.chunks(X.shape[0]):
-            _, output = self._forward(X[rows])
-            lower, upper = interval_softmax(*output)
-            if self.credal_set == "mean":
-                yield _to_set(lower.mean(dim=0), upper.mean(dim=0))
-            else:
-                yield _to_set(lower.amin(dim=0), upper.amax(dim=0))
+            activations = self._forward(X[rows])
+            sets = CredalSet(*_combine(activations.output, self.credal_set))
+            if scorer is not None:
+                own = np.False_ if skip is None else skip[rows]
+                novelty = scorer(activations.views(), own)
+                sets = CredalSet(*widen(sets.lower, sets.upper, novelty))
+            yield sets
 
 
-def _to_set(lower: Tensor, upper: Tensor) -> CredalSet:
-    return CredalSet(lower.cpu().numpy(), upper.cpu().numpy())
+def _combine(output: list[Tensor], rule: str) -> tuple[np.ndarray, np.ndarray]:
+    """Merge the members' probability bounds by their mean or their envelope."""
+    lower, upper = interval_softmax(*output)
+    if rule == "mean":
+        lower, upper = lower.mean(dim=0), upper.mean(dim=0)
+    else:
+        lower, upper = lower.amin(dim=0), upper.amax(dim=0)
+    return lower.cpu().numpy(), upper.cpu().numpy()

@@ -49,8 +49,8 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         so predictions repeat.
 
     hidden_layer_sizes : "auto", int or sequence of int, default="auto"
-        Widths of the built-in ReLU layers. "auto" is (128, 128), or (256,) for
-        more than 256 features. Ignored with `module`.
+        Widths of the built-in ReLU layers. "auto" is (128, 128), or (256, 256) for
+        more than 256 classes. Ignored with `module`.
 
     module : callable or torch.nn.Module, default=None
         Your own backbone. ``module(**module_params)`` must map a batch to features
@@ -251,14 +251,16 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
     def _criterion(self) -> nn.Module:
         return SoftmaxLoss(self.delta)
 
-    def _finish_fit(self, X: Any, rows: np.ndarray, rng: np.random.Generator) -> None:
+    def _finish_fit(self, X: Any, rows: np.ndarray) -> None:
         _, self.aleatoric_, self.epistemic_ = self._mutual_information(X)
 
     def _logit_chunks(self, X: Any) -> Iterator[Tensor]:
         """Yield logits of shape (n_members * n_draws, n_classes, n_rows)."""
         draws = range(self._architecture.n_draws) or [None]
         for rows in self._architecture.chunks(X.shape[0]):
-            yield torch.cat([self._forward(X[rows], draw)[1][0].mT for draw in draws])
+            yield torch.cat(
+                [self._forward(X[rows], draw).output[0].mT for draw in draws]
+            )
 
     def _combine(self, logits: Tensor) -> Tensor:
         if self.combine == "product":

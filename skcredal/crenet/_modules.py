@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -153,3 +153,33 @@ class Network(nn.Module):
         self.load_state_dict(
             {name: torch.tensor(np.asarray(value)) for name, value in weights.items()}
         )
+
+
+class Activations(NamedTuple):
+    """What an ensemble computes for a chunk of rows."""
+
+    inputs: Tensor
+    # For each network, of shape (n_members, width, n_rows).
+    features: list[Tensor]
+    # The parts of the heads' output in float64: (n_members, n_rows, n_classes).
+    output: list[Tensor]
+
+    def views(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the inputs, and all members' features side by side, as tables."""
+        features = torch.cat(self.features).flatten(0, 1).T
+        inputs = self.inputs.flatten(1)
+        return inputs.cpu().double().numpy(), features.cpu().double().numpy()
+
+
+@torch.no_grad()
+def run_networks(networks: Sequence[Network], X: Any, draw: int | None) -> Activations:
+    """Run every member on the same raw rows."""
+    inputs = networks[0].to_input(X)
+    features, outputs = [], []
+    for network in networks:
+        # A user's module may work in place.
+        own = inputs.clone() if network.scaling is None else inputs
+        features.append(network.backbone(own, draw))
+        outputs.append(network.head(features[-1]))
+    parts = (p[0] if len(p) == 1 else torch.cat(p) for p in zip(*outputs, strict=True))
+    return Activations(inputs, features, [part.double() for part in parts])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ._batches import count_batches
 
 # Inputs wider than this are taken for embeddings or images. They are close to
-# linearly separable already, and need fewer layers and fewer epochs.
+# linearly separable already, and need fewer epochs.
 _WIDE = 256
 _MAX_VALIDATION_ROWS = 2000
 # A rise of the validation loss is taken for noise up to this share of the best
@@ -64,10 +64,10 @@ def make_plan(
     )
 
 
-def choose_widths(sizes: Any, n_features: int) -> tuple[int, ...]:
+def choose_widths(sizes: Any, n_classes: int) -> tuple[int, ...]:
     """Check the `hidden_layer_sizes` option, and choose layers for ``"auto"``."""
     if isinstance(sizes, str):
-        return (256,) if n_features > _WIDE else (128, 128)
+        return (128, 128) if n_classes <= 256 else (256, 256)
     widths = np.atleast_1d(sizes)
     is_list = widths.ndim == 1 and widths.size and widths.dtype.kind in "iu"
     if not is_list or widths.min() < 1:

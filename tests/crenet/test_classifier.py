@@ -95,7 +95,8 @@ def test_training_scores_without_distances(model, blobs):
 @pytest.mark.parametrize("batch_norm", [True, False])
 def test_a_rare_class_keeps_its_rate(make, batch_norm):
     X, y = make_classification(4000, weights=[0.97], flip_y=0, random_state=0)
-    model = make(max_epochs="auto", batch_norm=batch_norm).fit(X[:1000], y[:1000])
+    model = make(n_members=5, max_epochs="auto", batch_norm=batch_norm)
+    model.fit(X[:1000], y[:1000])
     proba = model.predict_proba(X[1000:])[:, 1]
     assert proba.mean() == pytest.approx(y.mean(), abs=0.02)
     assert log_loss(y[1000:], proba) < log_loss(y, np.full(len(y), y.mean()))

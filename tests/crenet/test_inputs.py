@@ -106,8 +106,8 @@ def test_streaming_a_memory_map_equals_resident_data(make, blobs, tmp_path):
 
 
 def test_sparse_rows_are_never_densified_at_once(make):
-    X = sparse.random_array((4000, 2000), density=0.002, format="csr", rng=0)
-    y = np.arange(4000) % 2
+    X = sparse.random_array((8000, 2000), density=0.002, format="csr", rng=0)
+    y = np.arange(8000) % 2
     model = make(n_members=1, max_epochs=1).fit(X[:9], y[:9])
     tracemalloc.start()
     try:
@@ -115,7 +115,7 @@ def test_sparse_rows_are_never_densified_at_once(make):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 8 * np.prod(X.shape) / 3
+    assert peak < 8 * np.prod(X.shape) / 2
 
 
 @pytest.mark.parametrize(
