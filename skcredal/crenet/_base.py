@@ -140,9 +140,10 @@ class BaseNetworkEnsemble(
             learning_rate=self.learning_rate,
             early_stopping=self.early_stopping,
             custom=self.module is not None,
+            callbacks=self.callbacks or [],
         )
-        dtype = self._choose_dtype(X, device)
         one_batch = count_batches(len(rows), plan.batch_size) == 1
+        dtype = self._choose_dtype(X, affordable=one_batch or device.type == "cpu")
         trainer = Trainer(
             plan,
             self._criterion(),
@@ -217,10 +218,10 @@ class BaseNetworkEnsemble(
             )
         return X
 
-    def _choose_dtype(self, X: Any, device: torch.device) -> torch.dtype:
-        """Choose the precision of the fitted networks."""
+    def _choose_dtype(self, X: Any, affordable: bool) -> torch.dtype:
+        """Choose the precision of the fitted networks: double, if `affordable`."""
         if self.dtype == "auto":
-            double = device.type == "cpu" and (self.module is None or X.dtype == "f8")
+            double = affordable and (self.module is None or X.dtype == "f8")
         else:
             double = self.dtype == "float64"
         return torch.float64 if double else torch.float32

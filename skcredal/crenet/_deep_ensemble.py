@@ -64,7 +64,7 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
 
     max_epochs : "auto" or int, default="auto"
         Length of the training. "auto" goes from 100 epochs for small data down to
-        20 for large data, or to 10 with more than 256 features.
+        20 for large data, or from 80 to 8 with more than 256 features.
 
     batch_size : "auto" or int, default="auto"
         Largest number of rows in a batch. "auto" is one batch for up to 256 rows,
@@ -78,7 +78,7 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         Whether each member holds out its own tenth of the rows (2,000 at most).
         If the log loss on those clearly rises, training returns to the best
         weights and ends with a short decay. "auto" is true if `max_epochs` is
-        "auto". Callbacks that read ``valid_loss`` need it.
+        "auto" or a callback monitors a validation score.
 
     batch_norm : bool, default=True
         Whether to normalise the output layer over each batch.
@@ -87,10 +87,10 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         "cpu", "cuda" or "cuda:<index>". "auto" takes a GPU if there is one.
 
     dtype : {"auto", "float32", "float64"}, default="auto"
-        Precision of the networks. "auto" is float32 on a GPU. On the CPU it
-        predicts in float64, so that a row's result does not depend on its batch,
-        and trains in the faster float32 unless the data is a single batch; a
-        `module` sees float64 only if `X` is float64.
+        Precision of the networks. "auto" trains in float32, and on the CPU it
+        predicts in float64, so that a row's result does not depend on its batch.
+        Data of a single batch is float64 throughout. A `module` sees float64 only
+        if `X` is float64.
 
     callbacks : list of skorch.callbacks.Callback, default=None
         Callbacks of the skorch nets. ``EarlyStopping`` ends the training; any
@@ -118,8 +118,8 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
 
     history_ : list of dict
         For each epoch, the members' mean ``train_loss``, their log loss on held-out
-        rows ``valid_loss`` (with early stopping), the rate ``lr`` and the seconds
-        ``dur``. It loads into a data frame.
+        rows ``valid_loss`` (with early stopping) and the learning rate ``lr``. It
+        loads into a data frame.
 
     nets_ : list of skorch.NeuralNet
         The trained nets: one for all the built-in members, or one for each member

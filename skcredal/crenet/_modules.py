@@ -120,7 +120,11 @@ class Network(nn.Module):
             X = np.array(to_dense(X), dtype=dtype, order="C")
         else:
             X = standardise(X, *self.scaling)
-        return torch.from_numpy(X).to(like.dtype).to(like.device, non_blocking=True)
+        tensor = torch.from_numpy(X).to(like.dtype)
+        if like.is_cuda:
+            # Only a copy from pinned memory lets the host run ahead of the device.
+            tensor = tensor.pin_memory().to(like.device, non_blocking=True)
+        return tensor
 
     def member_features(self, X: Tensor) -> Tensor:
         """Compute features from the members' own batches, laid end to end."""

@@ -1,6 +1,7 @@
 """The defaults that adapt to the data, and the schedule of the learning rate."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,16 +42,17 @@ def make_plan(
     learning_rate: float | str,
     early_stopping: bool | str,
     custom: bool,
+    callbacks: Sequence[Any],
 ) -> Plan:
     """Fill in the options that were left to the size of the data."""
     if isinstance(batch_size, str):
         batch_size = 128 if 256 < n_rows <= 30_000 else 256
     if isinstance(early_stopping, str):
-        early_stopping = isinstance(max_epochs, str)
+        early_stopping = isinstance(max_epochs, str) or any(map(_monitors, callbacks))
     if isinstance(max_epochs, str):
         # The number of steps grows as the square root of the rows, then linearly.
-        fewest = 10 if n_features > _WIDE else 20
-        epochs = 12 * fewest / math.sqrt(count_batches(n_rows, batch_size))
+        budget, fewest = (80, 8) if n_features > _WIDE else (240, 20)
+        epochs = budget / math.sqrt(count_batches(n_rows, batch_size))
         max_epochs = min(max(round(epochs), fewest), 100)
     if isinstance(learning_rate, str):
         learning_rate = 3e-3 if custom else 1e-2
@@ -62,6 +64,12 @@ def make_plan(
         share,
         entropy(class_weights),
     )
+
+
+def _monitors(callback: Any) -> bool:
+    """Tell whether a callback, which may be named, watches a validation score."""
+    callback = callback[1] if isinstance(callback, tuple | list) else callback
+    return str(getattr(callback, "monitor", "")).startswith("valid_")
 
 
 def choose_widths(sizes: Any, n_classes: int) -> tuple[int, ...]:

@@ -135,13 +135,13 @@ def make_net(
 
 
 def mean_history(histories: Sequence[History]) -> History:
-    """Average each epoch's record over the networks that ran that epoch."""
+    """Average each epoch's scores over the networks that ran that epoch."""
     merged = []
     for epoch in range(max(map(len, histories))):
         rows = [history[epoch] for history in histories if epoch < len(history)]
         record: dict[str, Any] = {"epoch": epoch + 1}
         for key, value in rows[0].items():
-            if isinstance(value, float):
+            if isinstance(value, float) and key != "dur":
                 record[key] = float(np.mean([row[key] for row in rows if key in row]))
         merged.append(record)
     return merged

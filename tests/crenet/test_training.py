@@ -4,11 +4,13 @@ import copy
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from skorch import NeuralNet
@@ -73,7 +75,7 @@ def test_skorch_callbacks(make, blobs):
         ("rate", LRScheduler("StepLR", step_size=1, gamma=0.5)),
         EarlyStopping(patience=2, threshold=10, threshold_mode="abs"),
     ]
-    model = make(callbacks=callbacks, early_stopping=True, batch_size=16).fit(*blobs)
+    model = make(callbacks=callbacks, batch_size=16).fit(*blobs)
     assert isinstance(model.nets_[0], NeuralNet)
     assert_allclose([row["lr"] for row in model.history_], [0.01, 0.005, 0.0025])
     assert 0.6 < model.history_[-1]["valid_acc"] <= 1
@@ -159,6 +161,12 @@ def test_state_from_a_missing_gpu_or_a_newer_release(make, blobs):
         twin.__setstate__(model.__getstate__() | {"_state_version": 99})
 
 
+def test_pickles_of_the_first_release_still_load():
+    saved = pickle.loads((Path(__file__).parent / "state_v1.pkl").read_bytes())
+    for model, intervals in saved["models"]:
+        assert_allclose(model.predict_interval(saved["X"]), intervals, atol=1e-6)
+
+
 @needs_cuda
 @pytest.mark.parametrize("weighted", [False, True])
 def test_cuda_agrees_with_the_cpu(make, blobs, weighted):
@@ -174,10 +182,31 @@ def test_cuda_agrees_with_the_cpu(make, blobs, weighted):
 @needs_cuda
 def test_cuda_model_loads_without_a_gpu(make, blobs, monkeypatch):
     state = torch.cuda.get_rng_state()
-    model = make(device="cuda").fit(*blobs)
+    model = make(device="cuda", batch_size=32).fit(*blobs)
     assert torch.equal(torch.cuda.get_rng_state(), state)
     expected, saved = model.predict_interval(blobs[0]), pickle.dumps(model)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     twin = pickle.loads(saved)
     assert twin.device_ == "cpu"
     assert_allclose(twin.predict_interval(blobs[0]), expected, atol=1e-3)
+
+
+@needs_cuda
+def test_cuda_streams_without_waiting_for_a_step(make, blobs):
+    class ForbidSynchronisation(Callback):
+        def on_batch_begin(self, net, **kwargs):
+            # The first epoch sets up the optimiser and the device's libraries.
+            if len(net.history) > 1:
+                torch.cuda.set_sync_debug_mode("error")
+
+        def on_batch_end(self, net, **kwargs):
+            torch.cuda.set_sync_debug_mode("default")
+
+    X, y = blobs
+    model = make(device="cuda", batch_size=32, callbacks=[ForbidSynchronisation()])
+    try:
+        resident = model.fit(X, y).predict_proba(X)
+        streamed = model.fit(sparse.csr_array(X), y).predict_proba(X)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_allclose(streamed, resident, atol=1e-4)
