@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from ._validation import check_same_length, to_numpy
 from ._warnings import quiet, warn
-from ._wrapping import fit_on_rows, is_pairwise, take_rows
+from ._wrapping import fit_on_rows, rows_that_count, take_rows
 
 Split = tuple[NDArray, NDArray]
 
@@ -31,6 +36,13 @@ def routed_splitter(cv: Any) -> Any:
     return StratifiedGroupKFold() if cv is None or isinstance(cv, Integral) else cv
 
 
+def check_groups(groups: Any, n_rows: int) -> NDArray:
+    """Read the group of each row by position."""
+    groups = np.asarray(to_numpy(groups))
+    check_same_length(n_rows, groups, "groups")
+    return groups
+
+
 def resolve_splits(
     cv: Any,
     X: Any,
@@ -45,17 +57,11 @@ def resolve_splits(
     """
     params = {k: v for k, v in split_params.items() if v is not None}
     if "groups" in params:
-        params["groups"] = np.asarray(to_numpy(params["groups"]))
-        check_same_length(len(y), params["groups"], "groups")
+        params["groups"] = check_groups(params["groups"], len(y))
     classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     if cv is None or isinstance(cv, Integral):
         n_splits = max(2, min(5 if cv is None else int(cv), counts.max()))
-        if counts.max() < 2:
-            raise ValueError(
-                "Every class has only 1 sample, so no row can be held out. Pass more "
-                "rows of each class."
-            )
-        cv = StratifiedKFold(n_splits)
+        cv = StratifiedKFold(n_splits) if counts.max() > 1 else KFold(n_splits)
         if "groups" in params:
             n_groups = len(np.unique(params["groups"]))
             if n_groups < 2:
@@ -105,13 +111,14 @@ def _respond(
     split: Split,
     params: dict[str, Any],
     respond: Callable[[Any, Any], Any],
+    keep_unseen: bool,
 ) -> Fold:
     train, test = split
     with quiet():
         model = fit_on_rows(estimator, X, y, train, params)
         classes = np.asarray(model.classes_)
-        # Rows of a class that this model never saw say nothing of the final model.
-        test = test[np.isin(y[test], classes)]
+        if not keep_unseen:
+            test = test[np.isin(y[test], classes)]
         if not len(test):
             return Fold(test, classes, None)
         return Fold(test, classes, respond(model, take_rows(model, X, test, train)))
@@ -126,17 +133,22 @@ def cross_fit(
     params: dict[str, Any],
     respond: Callable[[Any, Any], Any],
     n_jobs: int | None,
+    keep_unseen: bool = False,
 ) -> tuple[Any, list[Fold]]:
-    """Fit on all rows and on each split, and call `respond` on the held-out rows."""
-    kept = None
-    # A kernel keeps its columns, or the final model would refuse new rows.
-    if weight is not None and not weight.all() and not is_pairwise(estimator):
-        kept = np.flatnonzero(weight)
+    """Fit on all rows and on each split, and call `respond` on the held-out rows.
+
+    Rows of a class that their fold's model never saw are dropped, as their scores say
+    nothing of the final model, unless the cautious `keep_unseen` counts them.
+    """
+    kept = rows_that_count(estimator, weight)
     (X,) = indexable(to_numpy(X))
     model, *folds = Parallel(n_jobs=n_jobs)(
         [
             delayed(fit_on_rows)(estimator, X, y, kept, params),
-            *(delayed(_respond)(estimator, X, y, s, params, respond) for s in splits),
+            *(
+                delayed(_respond)(estimator, X, y, s, params, respond, keep_unseen)
+                for s in splits
+            ),
         ]
     )
     folds = [fold for fold in folds if len(fold.rows)]

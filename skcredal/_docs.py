@@ -3,6 +3,12 @@
 from textwrap import indent
 from typing import TypeVar
 
+_FEATURES = """\
+n_features_in_ : int
+    The number of columns of `X` in `fit`, where that is known.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their names, if they had string names."""
+
 _PARTS = {
     "estimator": """\
 estimator : classifier, "logits" or "probabilities"
@@ -39,10 +45,17 @@ classes_ : ndarray of shape (n_classes,)
     The sorted labels, which is the order of every output's columns.
 estimator_ : classifier
     The fitted classifier, unless the scores are precomputed.
-n_features_in_ : int
-    The number of columns of `X` in `fit`, where that is known.
-feature_names_in_ : ndarray of shape (n_features_in_,)
-    Their names, if they had string names.""",
+"""
+    + _FEATURES,
+    "features": _FEATURES,
+    "uncertainty": """\
+uncertainty : str, default="total"
+    What ranks the rows. ``"total"``, ``"aleatoric"`` and ``"epistemic"`` are those of
+    a credal classifier. For any classifier, ``"entropy"`` is that of its prediction,
+    ``"margin"`` is 1 minus the lead of its top class, and ``"confidence"`` is 1 minus
+    its top probability; ``"total"`` then means ``"entropy"``.
+measure : str, default="entropy"
+    The measure of a credal classifier's ``predict_uncertainty``.""",
     "predictions": """\
 y_true : array-like of shape (n_samples,)
     The labels.

@@ -213,7 +213,14 @@ def encode_labels(
     if sample_weight is not None:
         check_same_length(len(y), sample_weight, "sample_weight", of="y")
         kept = sample_weight > 0
-    classes = np.unique(y[kept])
+    classes = _seen_classes(y[kept])
+    codes = np.zeros(len(y), dtype=np.intp)
+    codes[kept] = np.searchsorted(classes, y[kept])
+    return classes, codes
+
+
+def _seen_classes(y: NDArray) -> NDArray:
+    classes = np.unique(y)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()}, among the rows of positive "
@@ -221,9 +228,21 @@ def encode_labels(
             if len(classes)
             else "y has 0 rows (0 samples), but at least 2 are required."
         )
-    codes = np.zeros(len(y), dtype=np.intp)
-    codes[kept] = np.searchsorted(classes, y[kept])
-    return classes, codes
+    return classes
+
+
+def check_targets(
+    X: Any, y: Any, sample_weight: Any
+) -> tuple[NDArray, NDArray | None, NDArray]:
+    """Check what a wrapper can without reading X: return labels, weights, classes."""
+    labels = check_labels(y)
+    check_same_length(num_rows(X), labels, "y")
+    weight = check_sample_weight(sample_weight, len(labels))
+    return (
+        labels,
+        weight,
+        _seen_classes(labels if weight is None else labels[weight > 0]),
+    )
 
 
 def check_sample_weight(

@@ -48,12 +48,17 @@ def is_pairwise(estimator: Any) -> bool:
     )
 
 
-def make_router(wrapper: Any, estimator: Any, splitter: Any = None) -> MetadataRouter:
+def _route_name(index: int) -> str:
+    return f"estimator_{index}" if index else "estimator"
+
+
+def make_router(wrapper: Any, *estimators: Any, splitter: Any = None) -> MetadataRouter:
     """Route the metadata of `fit` to the wrapper, its estimator and its splitter."""
     router = MetadataRouter(owner=type(wrapper).__name__).add_self_request(wrapper)
-    if not isinstance(estimator, str | FrozenEstimator):
-        fit = MethodMapping().add(caller="fit", callee="fit")
-        router.add(estimator=estimator, method_mapping=fit)
+    for index, estimator in enumerate(estimators):
+        if not isinstance(estimator, str | FrozenEstimator):
+            fit = MethodMapping().add(caller="fit", callee="fit")
+            router.add(**{_route_name(index): estimator}, method_mapping=fit)
     if splitter is not None:
         split = MethodMapping().add(caller="fit", callee="split")
         router.add(splitter=splitter, method_mapping=split)
@@ -86,16 +91,19 @@ def _weight_arguments(estimator: Any) -> list[str]:
 
 
 def route_fit_params(
-    wrapper: Any, estimator: Any, weight: NDArray | None, params: dict[str, Any]
+    wrapper: Any,
+    estimator: Any,
+    weight: NDArray | None,
+    params: dict[str, Any],
+    index: int = 0,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Divide the arguments of `fit` between the estimator and the splitter."""
     is_fixed = isinstance(estimator, str | FrozenEstimator)
     if get_config()["enable_metadata_routing"]:
         weights = {} if weight is None else {"sample_weight": weight}
         routed = process_routing(wrapper, "fit", **weights, **params)
-        fit_params = {} if is_fixed else dict(routed.estimator.fit)
-        has_splitter = hasattr(wrapper, "cv") and (weights or params)
-        split_params = dict(routed.splitter.split) if has_splitter else {}
+        fit_params = {} if is_fixed else dict(routed[_route_name(index)].fit)
+        split_params = dict(routed.splitter.split) if hasattr(wrapper, "cv") else {}
         is_weighted = any(value is weight for value in fit_params.values())
     else:
         fit_params, split_params = dict(params), {}
@@ -114,7 +122,7 @@ def route_fit_params(
     if weight is not None and not is_fixed and not is_weighted:
         warn(
             f"{type(estimator).__name__} takes no sample_weight, so it is fitted "
-            f"without, and only {type(wrapper).__name__}'s own step is weighted. "
+            f"without, and only {type(wrapper).__name__}'s own part of the fit is weighted. "
             "Repeat rows instead if the classifier should see the weights too."
         )
     return fit_params, split_params
@@ -123,6 +131,14 @@ def route_fit_params(
 def _takes_groups(estimator: Any) -> bool:
     """Say whether an estimator splits the rows again, and keeps groups if told."""
     return is_search(estimator) or getattr(estimator, "_splits_by_groups", False)
+
+
+def rows_that_count(estimator: Any, weight: NDArray | None) -> NDArray | None:
+    """Return the rows of positive weight for a final fit, or None for all rows."""
+    # A kernel keeps its columns, or the final model would refuse new rows.
+    if weight is None or weight.all() or is_pairwise(estimator):
+        return None
+    return np.flatnonzero(weight)
 
 
 def take_rows(estimator: Any, X: Any, rows: NDArray, train: NDArray) -> Any:

@@ -11,6 +11,7 @@ from ._imax import IMaxBinning
 from ._isotonic import IsotonicCalibration
 from ._linear import MatrixScaling, VectorScaling
 from ._platt import PlattScaling
+from ._selection import CalibratorCV
 from ._spline import SplineCalibration
 from ._temperature import TemperatureScaling
 from ._venn_abers import VennAbers
@@ -19,6 +20,7 @@ __all__ = [
     "BayesianBinning",
     "BetaCalibration",
     "BinwiseTemperatureScaling",
+    "CalibratorCV",
     "EnsembleTemperatureScaling",
     "GaussianProcessCalibration",
     "HistogramBinning",

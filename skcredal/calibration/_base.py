@@ -16,16 +16,13 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._chunks import input_chunks, row_chunks, stack_chunks
-from .._cross_fit import Split, resolve_splits, routed_splitter
+from .._cross_fit import Split, check_groups, resolve_splits, routed_splitter
 from .._probabilities import as_score_matrix, normalize_rows
 from .._sklearn_compat import HasMethods, StrOptions
 from .._unwrap import has_method, predict_credal_set
 from .._validation import (
     atomic_fit,
-    check_labels,
-    check_same_length,
-    check_sample_weight,
-    encode_labels,
+    check_targets,
     label_codes,
     num_rows,
 )
@@ -54,7 +51,7 @@ class CalibrationRows(NamedTuple):
     """Each row's position in the input of `fit`."""
     get_splits: Callable[[], list[Split]]
     """Gives the splits of `cv`, as such positions."""
-    groups: Any
+    groups: NDArray | None
 
 
 class BaseCalibrator(
@@ -91,7 +88,6 @@ class BaseCalibrator(
         self.response_method = response_method
         self.n_jobs = n_jobs
 
-    @abstractmethod
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
         """Fit the map to scores, the column of each label, and positive weights."""
 
@@ -109,6 +105,7 @@ class BaseCalibrator(
         """Refuse options that cannot work, before any classifier is fitted."""
 
     def _fit_rows(self, rows: CalibrationRows) -> None:
+        """Fit the map; override this instead of `_fit_map` to see the folds too."""
         self._fit_map(rows.scores, rows.y, rows.weight)
 
     @atomic_fit
@@ -138,11 +135,14 @@ class BaseCalibrator(
         self : object
             The fitted calibrator.
         """
-        labels = check_labels(y)
-        check_same_length(num_rows(X), labels, "y")
-        weight = check_sample_weight(sample_weight, len(labels))
-        n_seen = len(encode_labels(labels, weight)[0])
-        self._check_options(n_seen if self.classes is None else np.size(self.classes))
+        labels, weight, seen = check_targets(X, y, sample_weight)
+        # An outer calibrator that has fitted the floor under zeros passes it inwards.
+        log_floor = (
+            params.pop("_log_floor", None) if isinstance(self.estimator, str) else None
+        )
+        self._check_options(
+            len(seen) if self.classes is None else np.size(self.classes)
+        )
         in_sample = isinstance(self.cv, str)
         if in_sample and not _sources.reads_scores(self.estimator):
             raise ValueError(
@@ -193,7 +193,7 @@ class BaseCalibrator(
             scores = replace(scores, has_zeros=scores.has_zeros and _any_zero(scores))
         codes = label_codes(labels[index], self.classes_)
         counts = np.ones(len(index)) if weight is None else weight[index]
-        if n_seen < len(self.classes_) and not isinstance(
+        if len(seen) < len(self.classes_) and not isinstance(
             getattr(self, "estimator_", None), BaseCalibrator
         ):
             absent = np.setdiff1d(self.classes_, labels[index]).tolist()
@@ -202,7 +202,10 @@ class BaseCalibrator(
                 "columns, but their probabilities are not to be trusted; add rows."
             )
 
-        scores = fit_floor(scores, codes, counts)
+        if log_floor is None:
+            scores = fit_floor(scores, codes, counts)
+        else:
+            scores = replace(scores, log_floor=log_floor, add_floor=True)
         self._input_: dict[str, Any] = {
             "method": method,
             "columns": columns,
@@ -212,6 +215,8 @@ class BaseCalibrator(
             "add_floor": scores.add_floor,
         }
         groups = split_params.get("groups")
+        if groups is not None:
+            groups = check_groups(groups, len(labels))[index]
         self._fit_rows(
             CalibrationRows(scores, codes, counts, index, get_splits, groups)
         )
@@ -340,7 +345,7 @@ class BaseCalibrator(
         MetadataRouter
             The routes to this calibrator, its classifier and its splitter.
         """
-        return make_router(self, self.estimator, routed_splitter(self.cv))
+        return make_router(self, self.estimator, splitter=routed_splitter(self.cv))
 
     def __sklearn_tags__(self) -> Tags:
         return inherit_input_tags(super().__sklearn_tags__(), self.estimator)

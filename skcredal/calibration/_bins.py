@@ -11,7 +11,7 @@ from .._numerics import sigmoid
 from .._sklearn_compat import Interval
 from ._base import BaseCalibrator
 from ._binary import BinaryProblems, SortedProblem
-from ._inner import check_on_logits, finite_logits, fit_inner
+from ._inner import InnerData, check_on_logits, raw_logits
 from ._one_vs_rest import OneVsRestCalibrator, class_major, own_columns
 from ._scores import Scores
 
@@ -70,9 +70,9 @@ class BinningCalibrator(StepCalibrator):
         self._fit_binary(problems)
         if self.scaler is None:
             return
-        scaler = fit_inner(self.scaler, finite_logits(scores), y, weight)
+        scaler = InnerData.build(scores, y, weight).fit(self.scaler)
         scaled = class_major(
-            scores, lambda chunk: own_columns(scaler.predict_proba(chunk.logits()))
+            scores, lambda chunk: own_columns(scaler.predict_proba(raw_logits(chunk)))
         )
         mass = [np.zeros((2, len(values))) for values in self.bin_values_]
         for index, score, proba in zip(

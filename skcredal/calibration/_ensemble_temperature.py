@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
 from .._docs import fill_docstring
+from .._mixture import mixture_weights
 from .._numerics import at_labels, inside, softmax
 from ._base import BaseCalibrator
-from ._mixture import mixture_weights
 from ._scores import Scores
 from ._temperature_solver import fit_temperature
 

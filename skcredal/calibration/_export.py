@@ -12,6 +12,7 @@ from .._sklearn_compat import check_parameters
 from .._validation import check_class_names
 from ._base import BaseCalibrator
 from ._scores import Scores
+from ._uncalibrated import Uncalibrated
 
 FORMAT = "skcredal.calibrator"
 VERSION = 1
@@ -31,7 +32,10 @@ _INPUT_TYPES = {
 def _known_classes() -> dict[str, type[BaseCalibrator]]:
     from .. import calibration
 
-    members = (getattr(calibration, name) for name in calibration.__all__)
+    members = [
+        Uncalibrated,
+        *(getattr(calibration, name) for name in calibration.__all__),
+    ]
     return {cls.__name__: cls for cls in members if isinstance(cls, type)}
 
 

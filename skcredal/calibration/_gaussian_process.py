@@ -17,7 +17,7 @@ from .._warnings import quiet
 from ._base import BaseCalibrator
 from ._gp_model import N_CELLS, GridData, fit_mode, kernel_tables, maximize
 from ._scores import Scores
-from ._temperature_solver import fit_temperature
+from ._temperature_solver import fit_temperature, shortfall_moments
 
 # Length scales to try, in units of the distance between inducing points.
 _LENGTH_SCALES = (6.0, 3.0, 1.5, 1.0)
@@ -73,7 +73,8 @@ class GaussianProcessCalibration(BaseCalibrator):
     latent_mean_ : ndarray of shape (257,)
         The posterior mean of ``g(x) - x / temperature_``, evenly over `domain_`.
     latent_factor_ : ndarray of shape (257, rank)
-        A factor of the posterior covariance at the same points.
+        A factor of the posterior covariance at the same points, to which the sampling
+        error of the temperature is added.
     draws_ : ndarray of shape (rank, n_samples)
         The standard normal numbers behind the samples.
     %(attributes)s
@@ -180,6 +181,8 @@ class GaussianProcessCalibration(BaseCalibrator):
             linear = Scores(stack_chunks(chunks, len(y)), is_logits=True)
         with quiet():
             self.temperature_ = fit_temperature(linear, y, weight)
+        variance = shortfall_moments(linear, y, 1 / self.temperature_)[2]
+        slope_error = 1 / np.sqrt(weight @ variance + self.temperature_**2)
         del linear
         stride = max(1, min(scores.values.size // _SEARCH_SIZE, len(y) // 2000))
         sample = scores[::stride], y[::stride], weight[::stride]
@@ -206,7 +209,10 @@ class GaussianProcessCalibration(BaseCalibrator):
         self.length_scale_ = float(posterior.length_scale * np.ptp(self.domain_))
         self.amplitude_, self.elbo_ = posterior.amplitude, posterior.objective
         self.latent_mean_ = features @ posterior.mean
-        self.latent_factor_ = np.hstack([spread, residual])
+        # The temperature is an estimate too. Without its error, few rows would give
+        # a tiny amplitude and so the narrowest intervals.
+        tilt = slope_error * np.ptp(self.domain_) * np.linspace(-0.5, 0.5, len(spread))
+        self.latent_factor_ = np.column_stack([spread, residual, tilt])
         self.draws_ = check_random_state(self.random_state).standard_normal(
             (self.latent_factor_.shape[1], self.n_samples)
         )

@@ -219,17 +219,23 @@ def maximize(data: GridData, is_full: bool, start: Posterior) -> Posterior:
 
     def loss(offset: NDArray) -> tuple[float, NDArray]:
         mean = start.mean + axes @ offset
-        point = evaluate(data, features, residual, is_full, mean) if offset.any() else first
+        point = (
+            evaluate(data, features, residual, is_full, mean) if offset.any() else first
+        )
         covariance = point.best_covariance()
         point = evaluate(data, features, residual, is_full, mean, covariance)
         value = point.objective(mean, covariance)
-        visited[offset.tobytes()] = start._replace(mean=mean, covariance=covariance, objective=value)
+        visited[offset.tobytes()] = start._replace(
+            mean=mean, covariance=covariance, objective=value
+        )
         return -value, -axes.T @ point.gradient
 
     # The gradient is in units of posterior standard deviations.
     tolerance = np.clip(1e-8 * data.prior.size, 1e-4, 1e-2)
     options = {"gtol": tolerance, "maxiter": _MAX_ITER}
-    result = minimize(loss, np.zeros(len(eye)), jac=True, method="BFGS", options=options)
+    result = minimize(
+        loss, np.zeros(len(eye)), jac=True, method="BFGS", options=options
+    )
     if not np.abs(result.jac).max() <= (tolerance if result.nit == _MAX_ITER else 0.05):
         warn_not_converged("the Gaussian process")
     return visited[result.x.tobytes()]

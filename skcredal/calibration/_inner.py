@@ -1,6 +1,6 @@
 """Calibrators that another calibrator fits on its own scores."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,23 +25,48 @@ def check_on_logits(calibrator: Any, name: str) -> None:
         )
 
 
-def finite_logits(scores: Scores) -> NDArray:
-    """Return all the rows' finite logits, without a copy if they were given so."""
-    if scores.is_logits and not (scores.has_zeros or scores.add_floor):
+def raw_logits(scores: Scores) -> NDArray:
+    """Return scores as the input of an inner calibrator, with -inf for a zero."""
+    if scores.is_logits:
         return scores.values
     dtype = scores.values.dtype if scores.values.size > 2**21 else np.float64
-    return stack_chunks((c.logits(dtype) for _, c in scores.chunks()), len(scores))
+    chunks = (chunk.raw_log_proba().astype(dtype) for _, chunk in scores.chunks())
+    return stack_chunks(chunks, len(scores))
 
 
-def fit_inner(
-    calibrator: BaseCalibrator,
-    logits: NDArray,
-    y: NDArray,
-    weight: NDArray,
-    **params: Any,
-) -> BaseCalibrator:
-    """Fit a clone on rows whose labels and weights were already checked."""
-    model = name_inner_columns(calibrator, np.arange(logits.shape[1]))
-    # Weights have reached this point, so no request for them is needed.
-    with quiet(), config_context(enable_metadata_routing=False):
-        return model.fit(logits, y, weight, **params)
+class InnerData(NamedTuple):
+    """Checked rows for inner calibrators, with the floor that was fitted to them."""
+
+    logits: NDArray
+    y: NDArray
+    weight: NDArray
+    log_floor: float | None
+    groups: NDArray | None
+
+    @classmethod
+    def build(
+        cls, scores: Scores, y: NDArray, weight: NDArray, groups: NDArray | None = None
+    ) -> Self:
+        return cls(
+            raw_logits(scores),
+            y,
+            weight,
+            scores.log_floor if scores.add_floor else None,
+            groups,
+        )
+
+    def fit(
+        self, calibrator: BaseCalibrator, rows: Any = slice(None)
+    ) -> BaseCalibrator:
+        """Fit a clone on some rows. Its classes are the column indices."""
+        model = name_inner_columns(calibrator, np.arange(self.logits.shape[1]))
+        groups = None if self.groups is None else self.groups[rows]
+        # The weights have been routed this far, so no request for them is needed.
+        with quiet(), config_context(enable_metadata_routing=False):
+            return model.fit(
+                self.logits[rows],
+                self.y[rows],
+                self.weight[rows],
+                groups=groups,
+                _log_floor=self.log_floor,
+            )

@@ -74,7 +74,7 @@ class Scores:
         """Return finite logits: as given if they are, else log-probabilities."""
         if self.is_logits and not (self.has_zeros or self.add_floor):
             return self._floats(dtype)
-        if self.add_floor and not self.is_logits and self.log_floor > -700:
+        if self.add_floor and self.log_floor > -700:
             return np.log(self.proba() + np.exp(self.log_floor)).astype(
                 dtype, copy=False
             )

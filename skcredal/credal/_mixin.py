@@ -31,6 +31,10 @@ class CredalMixin:
         check_is_fitted(self)
         return stack_chunks(map(function, self._credal_chunks(X)), num_rows(X))
 
+    def _uncertainty(self, X: Any, measure: str) -> Uncertainty:
+        parts = self._map_sets(X, lambda s: np.column_stack(s.uncertainty(measure)))
+        return Uncertainty(*parts.T)
+
     @_if_credal
     def predict_credal_set(self, X: Any) -> CredalSet:
         """Predict a set of plausible class distributions for each row.
@@ -80,8 +84,7 @@ class CredalMixin:
         Uncertainty
             The named tuple ``(total, aleatoric, epistemic)`` of arrays, in bits.
         """
-        parts = self._map_sets(X, lambda s: np.column_stack(s.uncertainty(measure)))
-        return Uncertainty(*parts.T)
+        return self._uncertainty(X, measure)
 
     @_if_credal
     def predict_set(self, X: Any) -> NDArray:

@@ -69,9 +69,14 @@ def finite_differences(data, is_full, mean, covariance, amplitude):
         return evaluate(data, is_full, m, S, amplitude).objective(m, S)
 
     steps = 1e-5 * np.eye(M)
-    in_mean = [objective(mean + h, covariance) - objective(mean - h, covariance) for h in steps]
+    in_mean = [
+        objective(mean + h, covariance) - objective(mean - h, covariance) for h in steps
+    ]
     shifts = [(np.outer(h, e) + np.outer(e, h)) / 2 for h in steps for e in np.eye(M)]
-    in_covariance = [objective(mean, covariance + H) - objective(mean, covariance - H) for H in shifts]
+    in_covariance = [
+        objective(mean, covariance + H) - objective(mean, covariance - H)
+        for H in shifts
+    ]
     return np.array(in_mean) / 2e-5, np.reshape(in_covariance, (M, M)) / 2e-5
 
 
@@ -100,7 +105,11 @@ def test_a_bent_latent_function_is_recovered(covariance, inference):
     true, y = make_logits(5000, 5, temperature=1)
     logits = np.sinh(true)
     model = GaussianProcessCalibration(
-        "logits", input_space="logits", covariance=covariance, inference=inference, random_state=0
+        "logits",
+        input_space="logits",
+        covariance=covariance,
+        inference=inference,
+        random_state=0,
     ).fit(logits, y)
     error = np.abs(model.predict_proba(logits) - softmax(true, axis=1)).mean()
     scaled = TemperatureScaling("logits").fit(logits, y).predict_proba(logits)
@@ -116,14 +125,18 @@ def test_falls_back_to_temperature_and_ignores_row_shifts():
     model = GaussianProcessCalibration("logits").fit(logits, y)
     expected = TemperatureScaling("logits").fit(logits, y).predict_proba(logits)
     assert_allclose(model.predict_proba(logits), expected, atol=0.02)
-    assert_allclose(model.predict_proba(logits + logits[:, :1]), model.predict_proba(logits))
+    assert_allclose(
+        model.predict_proba(logits + logits[:, :1]), model.predict_proba(logits)
+    )
 
 
 def test_intervals_follow_the_level_and_the_seed():
     logits, y = make_logits(1000)
 
     def width(**options):
-        model = GaussianProcessCalibration("logits", random_state=0, **options).fit(np.sinh(logits), y)
+        model = GaussianProcessCalibration("logits", random_state=0, **options).fit(
+            np.sinh(logits), y
+        )
         return np.diff(model.predict_interval(np.sinh(logits)))
 
     assert_array_equal(width(), width())
@@ -134,6 +147,8 @@ def test_intervals_follow_the_level_and_the_seed():
 def test_cifar100(load_data, covariance):
     data = load_data("logits_cifar100_resnet50")
     model = GaussianProcessCalibration("logits", covariance=covariance)
-    proba = model.fit(data["logits_val"], data["y_val"]).predict_proba(data["logits_test"])
+    proba = model.fit(data["logits_val"], data["y_val"]).predict_proba(
+        data["logits_test"]
+    )
     assert log_loss(data["y_test"], proba) <= 0.925
     assert top_label_ece(data["y_test"], proba) <= 0.03

@@ -66,7 +66,9 @@ def test_equal_scores_give_the_positive_rate(cls, score):
 def test_log_odds_keep_their_precision():
     logits = np.array([[0, -900, -905], [0, 0, -50], [3.0, 1, 2]])
     model = sc.PlattScaling("logits").fit(*make_logits())
-    expected = [[row[k] - logsumexp(np.delete(row, k)) for k in range(3)] for row in logits]
+    expected = [
+        [row[k] - logsumexp(np.delete(row, k)) for k in range(3)] for row in logits
+    ]
     assert_allclose(model._read(logits).log_odds(), expected, atol=1e-12)
 
 
@@ -74,9 +76,13 @@ def test_log_odds_keep_their_precision():
 def test_platt(seed, scale, n):
     p, y = binary(seed, n)
     z = logit(p)
-    best = minimize(lambda v: cross_entropy(v[0] * z + v[1], smoothed(y)) / n, [0, 0], tol=1e-9)
+    best = minimize(
+        lambda v: cross_entropy(v[0] * z + v[1], smoothed(y)) / n, [0, 0], tol=1e-9
+    )
     model = sc.PlattScaling("logits").fit(scale * z, y)
-    assert_allclose(second(model, scale * z), expit(best.x[0] * z + best.x[1]), atol=1e-5)
+    assert_allclose(
+        second(model, scale * z), expit(best.x[0] * z + best.x[1]), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("truth", [(1, 0.5), (-1, 2), (2, -1), (-1, -1)])
@@ -101,7 +107,11 @@ def test_spline_minimises_its_penalised_loss_and_finds_a_bend():
     basis = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
     bend = [
         [
-            quad(lambda x, i=i, j=j: basis(x, 2)[i] * basis(x, 2)[j], *knots[[0, -1]], points=knots)[0]
+            quad(
+                lambda x, i=i, j=j: basis(x, 2)[i] * basis(x, 2)[j],
+                *knots[[0, -1]],
+                points=knots,
+            )[0]
             for i in range(len(knots))
         ]
         for j in range(len(knots))
@@ -126,14 +136,20 @@ def test_spline_minimises_its_penalised_loss_and_finds_a_bend():
 def test_step_isotonic_equals_scikit_learn(seed):
     p, y = binary(seed)
     p, weight = p.round(1), np.random.default_rng(seed).uniform(0.5, 2, len(y))
-    model = sc.IsotonicCalibration("probabilities", interpolation="step").fit(p, y, weight)
-    assert_allclose(second(model, p), IsotonicRegression().fit(p, y, weight).predict(p), atol=1e-12)
+    model = sc.IsotonicCalibration("probabilities", interpolation="step").fit(
+        p, y, weight
+    )
+    assert_allclose(
+        second(model, p), IsotonicRegression().fit(p, y, weight).predict(p), atol=1e-12
+    )
 
 
 @given(st.permutations(range(5)))
 def test_step_isotonic_pools_ties_in_any_order(order):
     p, y = np.array([0, 0.25, 0.25, 0.5, 0.75]), np.array([0, 0, 1, 0, 1])
-    model = sc.IsotonicCalibration("probabilities", interpolation="step").fit(p[order], y[order])
+    model = sc.IsotonicCalibration("probabilities", interpolation="step").fit(
+        p[order], y[order]
+    )
     assert_allclose(second(model, p), [0, 1 / 3, 1 / 3, 1 / 3, 1])
 
 
@@ -144,7 +160,12 @@ def test_linear_isotonic_keeps_rank_and_passes_through_the_blocks(seed):
     model = sc.IsotonicCalibration("logits").fit(z, y)
     assert (np.diff(second(model, np.linspace(-40, 40, 400))) > 0).all()
     ends, weight = [z.min(), z.max()], np.r_[np.ones(len(z)), 0.5, 0.5]
-    steps = IsotonicRegression().fit(np.r_[z, ends], np.r_[y, 1, 0], weight).predict(z).round(10)
+    steps = (
+        IsotonicRegression()
+        .fit(np.r_[z, ends], np.r_[y, 1, 0], weight)
+        .predict(z)
+        .round(10)
+    )
     centers = [z[steps == value].mean() for value in np.unique(steps)]
     assert_allclose(second(model, centers), np.unique(steps), atol=1e-8)
 
@@ -165,7 +186,9 @@ def test_venn_abers_equals_two_isotonic_fits_for_each_row(seed, tied):
     p0, p1 = (
         np.array(
             [
-                IsotonicRegression().fit(np.r_[p, s], np.r_[y, label], np.r_[weight, 1]).predict([s])[0]
+                IsotonicRegression()
+                .fit(np.r_[p, s], np.r_[y, label], np.r_[weight, 1])
+                .predict([s])[0]
                 for s in new
             ]
         )
@@ -183,7 +206,11 @@ def equal_mass_edges(p, n_bins):
 @given(seeds, st.sampled_from(["uniform", "quantile"]), st.integers(1, 30))
 def test_histogram(seed, strategy, n_bins):
     p, y = binary(seed)
-    inner = np.arange(1, n_bins) / n_bins if strategy == "uniform" else equal_mass_edges(p, n_bins)
+    inner = (
+        np.arange(1, n_bins) / n_bins
+        if strategy == "uniform"
+        else equal_mass_edges(p, n_bins)
+    )
     edges, new = np.r_[0, inner, 1], np.r_[p, np.linspace(0.011, 0.991, 9)]
     expected = []
     for score in new:
@@ -191,14 +218,18 @@ def test_histogram(seed, strategy, n_bins):
         members, middle = (p > edges[b]) & (p <= edges[b + 1]), edges[b : b + 2].mean()
         prior = np.clip(middle, 0.5 / n_bins, 1 - 0.5 / n_bins)
         expected.append((y[members].sum() + prior) / (members.sum() + 1))
-    model = sc.HistogramBinning("probabilities", n_bins=n_bins, strategy=strategy).fit(p, y)
+    model = sc.HistogramBinning("probabilities", n_bins=n_bins, strategy=strategy).fit(
+        p, y
+    )
     assert_allclose(second(model, new), expected, atol=1e-10)
 
 
 def test_histogram_keeps_a_vote_share_on_an_edge_in_the_lower_bin():
     votes, y = make_votes(K=2)
     model = sc.HistogramBinning("probabilities", n_bins=5).fit(votes, y)
-    assert_array_equal(second(model, [0.2, 0.6, 3 * 0.2]), second(model, [0.1, 0.5, 0.5]))
+    assert_array_equal(
+        second(model, [0.2, 0.6, 3 * 0.2]), second(model, [0.1, 0.5, 0.5])
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -212,7 +243,9 @@ def test_bbq(seed):
         b = 2 / n_bins - a
         yes, no = (np.bincount(bins[y == label], minlength=n_bins) for label in (1, 0))
         terms = gammaln(a + b) - gammaln(a + b + yes + no)
-        evidence.append(np.sum(terms + gammaln(a + yes) - gammaln(a) + gammaln(b + no) - gammaln(b)))
+        evidence.append(
+            np.sum(terms + gammaln(a + yes) - gammaln(a) + gammaln(b + no) - gammaln(b))
+        )
         outputs.append(((a + yes) / (a + b + yes + no))[np.searchsorted(inner, new)])
     model = sc.BayesianBinning("probabilities").fit(p, y)
     assert_allclose(second(model, new), softmax(evidence) @ outputs, atol=1e-6)
@@ -232,19 +265,31 @@ def test_imax_edges_are_a_fixed_point_of_the_papers_updates(seed):
 def test_imax_groups():
     proba, y = make_proba(200, 4)
     names = np.array(list("abcd"))
-    model = sc.IMaxBinning("probabilities", shared=[["d", "a"], ["b", "c"]]).fit(proba, names[y])
-    pooled = sc.IMaxBinning("probabilities").fit(proba[:, [0, 3]].ravel(), (y[:, None] == [0, 3]).ravel())
-    assert_allclose(model.predict_one_vs_rest(proba)[:, 3], second(pooled, proba[:, 3]), atol=1e-8)
+    model = sc.IMaxBinning("probabilities", shared=[["d", "a"], ["b", "c"]]).fit(
+        proba, names[y]
+    )
+    pooled = sc.IMaxBinning("probabilities").fit(
+        proba[:, [0, 3]].ravel(), (y[:, None] == [0, 3]).ravel()
+    )
+    assert_allclose(
+        model.predict_one_vs_rest(proba)[:, 3], second(pooled, proba[:, 3]), atol=1e-8
+    )
     with pytest.raises(ValueError, match=r"missing or repeated: \['c', 'd'\]"):
         model.set_params(shared=[["a"], ["b"]]).fit(proba, names[y])
 
 
 @pytest.mark.parametrize("cls", [sc.IMaxBinning, sc.HistogramBinning], ids=name_of)
-@pytest.mark.parametrize("scaler", [sc.TemperatureScaling, sc.GaussianProcessCalibration], ids=name_of)
+@pytest.mark.parametrize(
+    "scaler", [sc.TemperatureScaling, sc.GaussianProcessCalibration], ids=name_of
+)
 def test_scaler_gives_each_bin_its_mean_scaled_probability(cls, scaler):
     logits, y = make_logits()
     scaled = scaler("logits").fit(logits, y).predict_proba(logits)
-    values = cls("logits", shared=True, scaler=scaler("logits")).fit(logits, y).predict_one_vs_rest(logits)
+    values = (
+        cls("logits", shared=True, scaler=scaler("logits"))
+        .fit(logits, y)
+        .predict_one_vs_rest(logits)
+    )
     for value in np.unique(values):
         assert scaled[values == value].mean() == pytest.approx(value)
     with pytest.raises(ValueError, match='built on "logits"'):
@@ -253,7 +298,11 @@ def test_scaler_gives_each_bin_its_mean_scaled_probability(cls, scaler):
 
 def test_imax_on_cifar100(load_data):
     data = load_data("logits_cifar100_resnet50")
-    rows, logits, y = (data["logits_val"][:1000], data["y_val"][:1000]), data["logits_test"], data["y_test"]
+    rows, logits, y = (
+        (data["logits_val"][:1000], data["y_val"][:1000]),
+        data["logits_test"],
+        data["y_test"],
+    )
     model = sc.IMaxBinning("logits").fit(*rows)
     assert top_label_ece(y, model.predict_one_vs_rest(logits), check_sum=False) <= 0.025
     assert model.score(logits, y) >= np.mean(logits.argmax(axis=1) == y) - 0.003
@@ -271,22 +320,24 @@ def test_imax_on_cifar100(load_data):
 def test_overconfidence_is_removed(cls):
     proba, y = make_proba(6000)
     model = cls("probabilities").fit(proba[:3000], y[:3000])
-    assert log_loss(y[3000:], model.predict_proba(proba[3000:])) < 0.9 * log_loss(y, proba)
+    assert log_loss(y[3000:], model.predict_proba(proba[3000:])) < 0.9 * log_loss(
+        y, proba
+    )
 
 
 @pytest.mark.parametrize(
     ("cls", "module"),
     [
-        (sc.PlattScaling, "_logistic"),
-        (sc.TemperatureScaling, "_temperature_solver"),
-        (sc.MatrixScaling, "_softmax_regression"),
+        (sc.PlattScaling, "calibration._logistic"),
+        (sc.TemperatureScaling, "calibration._temperature_solver"),
+        (sc.MatrixScaling, "calibration._softmax_regression"),
         (sc.EnsembleTemperatureScaling, "_mixture"),
-        (sc.BinwiseTemperatureScaling, "_binwise_temperature"),
-        (sc.GaussianProcessCalibration, "_gp_model"),
+        (sc.BinwiseTemperatureScaling, "calibration._binwise_temperature"),
+        (sc.GaussianProcessCalibration, "calibration._gp_model"),
     ],
 )
 def test_solver_that_stops_early_warns(cls, module, monkeypatch):
-    monkeypatch.setattr(f"skcredal.calibration.{module}._MAX_ITER", 1)
+    monkeypatch.setattr(f"skcredal.{module}._MAX_ITER", 1)
     logits, y = make_logits(1000)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         cls("logits").fit(np.sinh(logits / 2), y)

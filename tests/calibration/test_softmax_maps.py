@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import skcredal as sc
-from skcredal.calibration._mixture import mixture_weights
+from skcredal._mixture import mixture_weights
 from tests.scores import make_logits
 
 
@@ -40,13 +40,19 @@ def test_linear_maps(cls, penalty, alpha, n, K):
     if penalty == "odir":
         x = log_softmax(logits, axis=1)
     elif penalty == "structured":
-        x = log_softmax(logits / sc.TemperatureScaling("logits").fit(logits, y).temperature_, axis=1)
+        x = log_softmax(
+            logits / sc.TemperatureScaling("logits").fit(logits, y).temperature_, axis=1
+        )
     mask = 1 - np.eye(K) if cls is sc.MatrixScaling else np.zeros((K, K))
 
     def parts(theta):
         v, b, M = theta[:K], theta[K : 2 * K], theta[2 * K :].reshape(K, K) * mask
-        cost = K * (v @ v * (penalty == "structured") + b @ b) + K * (K - 1) * np.sum(M**2)
-        return x @ (np.eye(K) + np.diag(v) + M).T + b, alpha * cost * (penalty is not None)
+        cost = K * (v @ v * (penalty == "structured") + b @ b) + K * (K - 1) * np.sum(
+            M**2
+        )
+        return x @ (np.eye(K) + np.diag(v) + M).T + b, alpha * cost * (
+            penalty is not None
+        )
 
     def objective(theta):
         mapped, cost = parts(theta)
@@ -54,13 +60,19 @@ def test_linear_maps(cls, penalty, alpha, n, K):
 
     best = minimize(objective, np.zeros(K * (K + 2)), tol=1e-7)
     model = cls("logits", penalty=penalty, alpha=alpha).fit(logits, y)
-    assert_allclose(model.predict_proba(logits), softmax(parts(best.x)[0], axis=1), atol=1e-3)
+    assert_allclose(
+        model.predict_proba(logits), softmax(parts(best.x)[0], axis=1), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_plain_matrix_scaling_is_logistic_regression(sign):
     logits, y = skewed(500, 4)
-    expected = LogisticRegression(C=1e9, tol=1e-9, max_iter=999).fit(logits, y).predict_proba(logits)
+    expected = (
+        LogisticRegression(C=1e9, tol=1e-9, max_iter=999)
+        .fit(logits, y)
+        .predict_proba(logits)
+    )
     model = sc.MatrixScaling("logits", penalty=None).fit(sign * logits, y)
     assert_allclose(model.predict_proba(sign * logits), expected, atol=3e-3)
 
@@ -72,7 +84,10 @@ def test_matrix_scaling_refuses_too_many_classes_at_once():
 
 def test_mixture_weights_equal_cvxpy():
     rng = np.random.default_rng(0)
-    likelihood, weight = rng.uniform(size=(80, 5)) * [1, 1, 1, 0.9, 0.5], rng.uniform(1, 2, 80)
+    likelihood, weight = (
+        rng.uniform(size=(80, 5)) * [1, 1, 1, 0.9, 0.5],
+        rng.uniform(1, 2, 80),
+    )
     w = cp.Variable(5)
     objective = weight @ cp.log(likelihood @ w) + 0.01 * cp.sum(cp.log(w))
     cp.Problem(cp.Maximize(objective), [cp.sum(w) == 1]).solve(solver="CLARABEL")
@@ -85,9 +100,15 @@ def test_ensemble_temperature_finds_label_noise():
 
     def mapped(theta):
         w = softmax(theta[1:])
-        return w[0] * softmax(logits / np.exp(theta[0]), axis=1) + w[1] * softmax(logits, axis=1) + w[2] / 4
+        return (
+            w[0] * softmax(logits / np.exp(theta[0]), axis=1)
+            + w[1] * softmax(logits, axis=1)
+            + w[2] / 4
+        )
 
-    best = minimize(lambda theta: -np.log(mapped(theta)[np.arange(3000), y]).mean(), [-0.7, 2, 0, 0])
+    best = minimize(
+        lambda theta: -np.log(mapped(theta)[np.arange(3000), y]).mean(), [-0.7, 2, 0, 0]
+    )
     model = sc.EnsembleTemperatureScaling("logits").fit(logits, y)
     assert log_loss(y, model.predict_proba(logits)) == pytest.approx(best.fun, abs=2e-5)
     assert model.weights_[2] > 0.05
@@ -100,7 +121,9 @@ def test_binwise_temperature():
     center = np.log(sc.TemperatureScaling("logits").fit(logits, y).temperature_)
     for rows in np.split(np.argsort(softmax(logits, axis=1).max(axis=1)), 3):
         best = minimize_scalar(
-            lambda u, rows=rows: summed_loss(logits[rows] / np.exp(u), y[rows]) + 8 * (u - center) ** 2
+            lambda u, rows=rows: (
+                summed_loss(logits[rows] / np.exp(u), y[rows]) + 8 * (u - center) ** 2
+            )
         )
         expected = softmax(logits[rows] / np.exp(best.x), axis=1)
         assert_allclose(model.predict_proba(logits[rows]), expected, atol=1e-6)

@@ -26,11 +26,16 @@ def naive_gaps(p, hit, n_bins=15, strategy="uniform"):
     """Return each filled bin's count, signed gap and rate."""
     edges = {
         "uniform": np.arange(1, n_bins + 1) / n_bins,
-        "quantile": np.sort(p)[[-(-len(p) * b // n_bins) - 1 for b in range(1, n_bins + 1)]],
+        "quantile": np.sort(p)[
+            [-(-len(p) * b // n_bins) - 1 for b in range(1, n_bins + 1)]
+        ],
         "unique": np.unique(p),
     }[strategy]
     bins = np.array([np.argmax(value <= edges) for value in p])
-    rows = [(np.sum(bins == b), hit[bins == b].mean(), p[bins == b].mean()) for b in set(bins)]
+    rows = [
+        (np.sum(bins == b), hit[bins == b].mean(), p[bins == b].mean())
+        for b in set(bins)
+    ]
     count, rate, forecast = np.array(rows).T
     return count, rate - forecast, rate
 
@@ -42,20 +47,37 @@ def naive_ece(*args, **options):
 
 @given(seeds, st.integers(1, 20), st.sampled_from(["uniform", "quantile", "unique"]))
 def test_errors_equal_their_definitions(seed, n_bins, strategy):
-    proba, y = (make_votes if strategy == "unique" or seed % 2 else make_proba)(200, 4, seed=seed)
+    proba, y = (make_votes if strategy == "unique" or seed % 2 else make_proba)(
+        200, 4, seed=seed
+    )
     bins = {"n_bins": n_bins, "strategy": strategy}
     count, gap, rate = naive_gaps(proba.max(axis=1), proba.argmax(axis=1) == y, **bins)
     top = partial(metrics.top_label_ece, y, proba, **bins)
     assert top() == pytest.approx(np.average(np.abs(gap), weights=count))
     assert top(norm="l2") ** 2 == pytest.approx(np.average(gap**2, weights=count))
     unbiased = (gap**2 - rate * (1 - rate) / np.maximum(count - 1, 1)) * (count > 1)
-    assert top(norm="l2", debias=True) ** 2 == pytest.approx(max(np.average(unbiased, weights=count), 0))
-    assert metrics.maximum_calibration_error(y, proba, **bins) == pytest.approx(np.abs(gap).max())
-    assert metrics.binary_ece(y == 1, proba[:, 1], **bins) == pytest.approx(naive_ece(proba[:, 1], y == 1, **bins))
-    for threshold, limits in [(0.0, [-1] * 4), ("uniform", [0.25] * 4), ("prior", np.bincount(y) / 200)]:
+    assert top(norm="l2", debias=True) ** 2 == pytest.approx(
+        max(np.average(unbiased, weights=count), 0)
+    )
+    assert metrics.maximum_calibration_error(y, proba, **bins) == pytest.approx(
+        np.abs(gap).max()
+    )
+    assert metrics.binary_ece(y == 1, proba[:, 1], **bins) == pytest.approx(
+        naive_ece(proba[:, 1], y == 1, **bins)
+    )
+    for threshold, limits in [
+        (0.0, [-1] * 4),
+        ("uniform", [0.25] * 4),
+        ("prior", np.bincount(y) / 200),
+    ]:
         above = proba > limits
-        each = [naive_ece(proba[above[:, k], k], y[above[:, k]] == k, **bins) for k in range(4)]
-        assert metrics.classwise_ece(y, proba, threshold=threshold, **bins) == pytest.approx(np.mean(each))
+        each = [
+            naive_ece(proba[above[:, k], k], y[above[:, k]] == k, **bins)
+            for k in range(4)
+        ]
+        assert metrics.classwise_ece(
+            y, proba, threshold=threshold, **bins
+        ) == pytest.approx(np.mean(each))
 
 
 def test_probability_of_one_belongs_to_the_last_bin():
@@ -89,7 +111,12 @@ def test_brier_parts_and_report_equal_scikit_learn(seed, K):
     assert_allclose(constant, [0, 0, uncertainty], atol=1e-12)
     row = metrics.calibration_report(y, proba, output_dict=True)["model"]
     top_5 = reference.top_k_accuracy_score(y, proba, k=5) if K > 5 else 1
-    expected = [np.mean(proba.argmax(axis=1) == y), top_5, reference.log_loss(y, proba), brier]
+    expected = [
+        np.mean(proba.argmax(axis=1) == y),
+        top_5,
+        reference.log_loss(y, proba),
+        brier,
+    ]
     assert_allclose(list(row.values())[:4], expected)
 
 
@@ -103,7 +130,12 @@ def test_calibration_test_holds_its_level_and_has_power(weight):
         stated = p ** (1 / temperature)
         y, counts = np.repeat([1, 0], 150), np.r_[hits, weight - hits]
         return metrics.calibration_test(
-            y, np.r_[stated, stated], sample_weight=counts, kind="binary", n_resamples=49, random_state=rng.integers(999)
+            y,
+            np.r_[stated, stated],
+            sample_weight=counts,
+            kind="binary",
+            n_resamples=49,
+            random_state=rng.integers(999),
         ).pvalue
 
     assert 0.1 < np.mean([pvalue(1) <= 0.2 for _ in range(150)]) < 0.3
@@ -114,24 +146,38 @@ def test_bootstrap_interval_matches_the_normal_one():
     logits, y = make_logits(2000, temperature=1)
     proba = softmax(logits, axis=1)
     losses = -np.log(proba[np.arange(2000), y])
-    result = metrics.bootstrap_interval(reference.log_loss, y, proba, n_resamples=300, random_state=0)
+    result = metrics.bootstrap_interval(
+        reference.log_loss, y, proba, n_resamples=300, random_state=0
+    )
     margin = 1.96 * losses.std() / np.sqrt(2000)
-    assert_allclose(result, losses.mean() + margin * np.array([0, -1, 1]), atol=0.2 * margin)
-    estimate, low, high = metrics.bootstrap_interval(metrics.top_label_ece, y, proba, n_resamples=50, n_bins=40)
+    assert_allclose(
+        result, losses.mean() + margin * np.array([0, -1, 1]), atol=0.2 * margin
+    )
+    estimate, low, high = metrics.bootstrap_interval(
+        metrics.top_label_ece, y, proba, n_resamples=50, n_bins=40
+    )
     assert 0 <= low < estimate < high
 
 
 MEASURES = {
     "top": metrics.top_label_ece,
-    "quantile": partial(metrics.top_label_ece, strategy="quantile", norm="l2", debias=True),
+    "quantile": partial(
+        metrics.top_label_ece, strategy="quantile", norm="l2", debias=True
+    ),
     "binary": metrics.binary_ece,
     "classwise": partial(metrics.classwise_ece, threshold="prior"),
     "maximum": partial(metrics.maximum_calibration_error, kind="classwise"),
     "brier": metrics.brier_decomposition,
     "test": lambda *a, **k: metrics.calibration_test(*a, n_resamples=2, **k).statistic,
-    "bootstrap": lambda *a, **k: metrics.bootstrap_interval(metrics.top_label_ece, *a, n_resamples=2, **k)[0],
-    "report": lambda *a, **k: [*metrics.calibration_report(*a, output_dict=True, **k)["model"].values()],
-    "rejection": lambda y, p, **k: metrics.accuracy_rejection_curve(y, p, np.zeros(len(p)), **k).area,
+    "bootstrap": lambda *a, **k: metrics.bootstrap_interval(
+        metrics.top_label_ece, *a, n_resamples=2, **k
+    )[0],
+    "report": lambda *a, **k: [
+        *metrics.calibration_report(*a, output_dict=True, **k)["model"].values()
+    ],
+    "rejection": lambda y, p, **k: (
+        metrics.accuracy_rejection_curve(y, p, np.zeros(len(p)), **k).area
+    ),
 }
 every_measure = pytest.mark.parametrize("measure", MEASURES.values(), ids=MEASURES)
 P, Y = make_proba(80, 2)
@@ -144,7 +190,11 @@ def test_same_result_as_clean_input(measure):
         (Y.tolist(), P[:, 1].tolist(), {}),
         (Y[:, None] + 1, P[:, 1:], {}),
         (Y == 1, np.asfortranarray(P), {"sample_weight": np.full(80, 1.0)}),
-        (pd.Series(names[Y], np.arange(80)[::-1], "category"), pd.DataFrame(P).astype("Float64"), {}),
+        (
+            pd.Series(names[Y], np.arange(80)[::-1], "category"),
+            pd.DataFrame(P).astype("Float64"),
+            {},
+        ),
         (pl.Series(names[Y]), pl.DataFrame(P), {}),
         (torch.tensor(Y), torch.tensor(P, requires_grad=True), {}),
         (Y, P * 1.00002, {}),
@@ -155,7 +205,10 @@ def test_same_result_as_clean_input(measure):
     half = torch.tensor(P).bfloat16()
     assert_allclose(measure(Y, half), measure(Y, half.float().numpy()))
     weight = np.arange(80) % 3
-    assert_allclose(measure(Y, P, sample_weight=weight), measure(Y.repeat(weight), P.repeat(weight, axis=0)))
+    assert_allclose(
+        measure(Y, P, sample_weight=weight),
+        measure(Y.repeat(weight), P.repeat(weight, axis=0)),
+    )
     assert np.isfinite(measure(np.full(3, "no"), [0, 1, 1e-320], labels=names)).all()
 
 
@@ -185,23 +238,39 @@ def test_refused(measure, y, proba, options, message):
 
 
 def test_options():
-    assert metrics.top_label_ece([0, 1], [[0.5, 0.1], [0.1, 0.5]], check_sum=False) == 0.5
+    assert (
+        metrics.top_label_ece([0, 1], [[0.5, 0.1], [0.1, 0.5]], check_sum=False) == 0.5
+    )
     with pytest.warns(UserWarning, match="Most probabilities are distinct"):
         metrics.top_label_ece(Y, P, strategy="unique")
     with pytest.warns(UserWarning, match="Weights are counts"):
         metrics.calibration_test(Y, P, sample_weight=np.full(80, 0.01), n_resamples=2)
-    for options, message in [({"strategy": "x"}, "'quantile'"), ({"n_bins": 0}, r"\[1, inf"), ({"debias": True}, "l2")]:
+    for options, message in [
+        ({"strategy": "x"}, "'quantile'"),
+        ({"n_bins": 0}, r"\[1, inf"),
+        ({"debias": True}, "l2"),
+    ]:
         with pytest.raises(ValueError, match=message):
             metrics.top_label_ece(Y, P, **options)
 
 
-@pytest.mark.parametrize("name", [n for n in metrics.get_scorer_names() if n.startswith("neg_") and "ood" not in n])
+@pytest.mark.parametrize(
+    "name",
+    [n for n in metrics.get_scorer_names() if n.startswith("neg_") and "ood" not in n],
+)
 def test_scorers_take_strings_and_folds_that_lack_a_class(name):
     X, y = load_iris(return_X_y=True)
     y = y > 0 if "binary" in name else y
     scorer = pickle.loads(pickle.dumps(metrics.get_scorer(name)))
     scores = [
-        cross_val_score(GaussianNB(), X, labels, scoring=scorer, cv=KFold(5 if "binary" in name else 3), error_score="raise")
+        cross_val_score(
+            GaussianNB(),
+            X,
+            labels,
+            scoring=scorer,
+            cv=KFold(5 if "binary" in name else 3),
+            error_score="raise",
+        )
         for labels in (y, np.array(["a", "b", "c"])[y.astype(int)])
     ]
     assert (scores[0] <= 0).all()
@@ -215,9 +284,16 @@ def test_scorers_in_a_weighted_search(routing):
     with config_context(enable_metadata_routing=routing):
         model, theirs = GaussianNB(), reference.get_scorer("neg_log_loss")
         if routing:
-            model, theirs = model.set_fit_request(sample_weight=True), theirs.set_score_request(sample_weight=True)
+            model, theirs = (
+                model.set_fit_request(sample_weight=True),
+                theirs.set_score_request(sample_weight=True),
+            )
         scoring = {"ours": metrics.get_scorer("neg_log_loss"), "theirs": theirs}
-        results = GridSearchCV(model, {}, scoring=scoring, refit=False).fit(X, y, sample_weight=weight).cv_results_
+        results = (
+            GridSearchCV(model, {}, scoring=scoring, refit=False)
+            .fit(X, y, sample_weight=weight)
+            .cv_results_
+        )
     assert_allclose(results["mean_test_ours"], results["mean_test_theirs"])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._numerics import warn_not_converged
+from ._numerics import warn_not_converged
 
 _MAX_ITER = 200
 

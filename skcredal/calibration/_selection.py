@@ -1,0 +1,301 @@
+"""Cross-validated choice and blending of calibrators."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import rankdata
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import get_scorer as get_sklearn_scorer
+from sklearn.utils.parallel import Parallel, delayed
+from tqdm.auto import tqdm
+
+from .._docs import fill_docstring
+from .._mixture import mixture_weights
+from .._numerics import at_labels, inside
+from ..metrics import get_scorer, get_scorer_names
+from ._base import BaseCalibrator, CalibrationRows
+from ._candidates import check_candidates, default_candidates
+from ._inner import InnerData, raw_logits
+from ._scores import Scores
+from ._selection_folds import selection_folds
+
+# A simpler candidate wins if its score is within this share of the best.
+_NEAR_TIE = 2e-3
+# Each candidate's pseudo-count in the blend, and the least share that is kept.
+_BLEND_PRIOR = 0.3
+_LEAST_SHARE = 0.01
+
+
+class _Echo(ClassifierMixin, BaseEstimator):
+    """Shows held-out probabilities to a scorer as a classifier's output."""
+
+    def __init__(self, classes: NDArray) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict_proba(self, X: NDArray) -> NDArray:
+        return X
+
+    def predict(self, X: NDArray) -> NDArray:
+        return self.classes_[X.argmax(axis=1)]
+
+
+class _Trial(NamedTuple):
+    """One candidate on one fold. `proba` is kept only if a scorer needs it."""
+
+    likelihood: NDArray
+    proba: NDArray | None
+    seconds: float
+
+
+def _try(
+    candidate: BaseCalibrator, data: InnerData, fold: tuple, keep_proba: bool
+) -> _Trial:
+    train, test = fold
+    start = perf_counter()
+    model = data.fit(candidate, train)
+    seconds = perf_counter() - start
+    proba = model.predict_proba(data.logits[test])
+    likelihood = np.maximum(at_labels(proba, data.y[test]), np.finfo(np.float64).eps)
+    return _Trial(likelihood, proba if keep_proba else None, seconds)
+
+
+@fill_docstring
+class CalibratorCV(BaseCalibrator):
+    """Choose and blend calibrators by cross-validation. Start with this one.
+
+    The classifier is scored once, as for any calibrator. The candidates are then
+    cross-validated on those scores, with the same splits.
+
+    Parameters
+    ----------
+    %(estimator)s
+    candidates : dict, default=None
+        Names mapped to calibrators built on ``"logits"``, simplest first, or to
+        ``"passthrough"`` for no calibration. The default list runs from
+        ``"uncalibrated"`` to Gaussian processes followed by matrix scaling, and
+        leaves out what the data is too small or too large for.
+    scoring : str or callable, default="neg_log_loss"
+        A name from :func:`skcredal.metrics.get_scorer` or scikit-learn, or a scorer;
+        higher is better. It picks `best_name_`, which is the earliest candidate
+        within 0.2% of the best score. Calibration errors make poor targets, since
+        predicting the base rate wins them.
+    blend : bool, default=True
+        Whether to predict with a mixture of the candidates, weighted by held-out
+        likelihood. That is much safer than one pick on small data. Under another
+        `scoring`, the mixture is used only if it scores no worse than the pick.
+    verbose : int, default=0
+        Whether to show a progress bar.
+    %(common)s
+
+    Attributes
+    ----------
+    cv_results_ : dict of ndarray
+        A table for ``pandas.DataFrame`` with a row for each candidate: its scores,
+        rank, fit time and weight, and a ``"note"`` on why it won or was left out.
+    best_name_ : str
+        The name of the best single candidate.
+    best_score_ : float
+        Its held-out score.
+    best_calibrator_ : calibrator
+        That candidate, refitted on all the scores. It takes logits or
+        log-probabilities in the order of `classes_`, and its classes are 0, 1, ...
+    calibrators_ : dict
+        The refitted candidates by name: the best, and all that have a weight.
+    weights_ : dict
+        Each name's share of the prediction, largest first.
+    %(attributes)s
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from skcredal import CalibratorCV
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CalibratorCV(GaussianNB()).fit(X, y)
+    >>> model.predict(X[:2]), round(sum(model.weights_.values()), 6)
+    (array([0, 0]), 1.0)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        **BaseCalibrator._parameter_constraints,
+        "candidates": [dict, None],
+        "scoring": [str, callable],
+        "blend": ["boolean"],
+        "verbose": ["verbose"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        candidates: dict[str, Any] | None = None,
+        scoring: str | Callable[..., float] = "neg_log_loss",
+        blend: bool = True,
+        verbose: int = 0,
+        cv: Any = 5,
+        classes: ArrayLike | None = None,
+        response_method: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            estimator,
+            cv=cv,
+            classes=classes,
+            response_method=response_method,
+            n_jobs=n_jobs,
+        )
+        self.candidates = candidates
+        self.scoring = scoring
+        self.blend = blend
+        self.verbose = verbose
+
+    @property
+    def best_calibrator_(self) -> BaseCalibrator:
+        """The best single candidate, refitted."""
+        return self.calibrators_[self.best_name_]
+
+    def _get_scorer(self) -> Callable[..., float] | None:
+        """Return the scorer, or None for the log loss, which the likelihoods give."""
+        if callable(self.scoring):
+            return self.scoring
+        if self.scoring == "neg_log_loss":
+            return None
+        if self.scoring in get_scorer_names() and self.scoring.startswith("neg_"):
+            return get_scorer(self.scoring)
+        return get_sklearn_scorer(self.scoring)
+
+    def _check_options(self, n_classes: int) -> None:
+        self._get_scorer()
+        if self.candidates is not None:
+            for candidate in check_candidates(self.candidates).values():
+                candidate._check_options(n_classes)
+
+    def _run(self, tasks: list[Any], label: str) -> list[Any]:
+        if not self.verbose:
+            return Parallel(n_jobs=self.n_jobs)(tasks)
+        results = Parallel(n_jobs=self.n_jobs, return_as="generator")(tasks)
+        return list(tqdm(results, desc=label, total=len(tasks), unit="fit"))
+
+    def _fit_rows(self, rows: CalibrationRows) -> None:
+        candidates, notes = default_candidates(
+            rows.scores.values.shape, rows.weight.sum()
+        )
+        if self.candidates is not None:
+            candidates, notes = check_candidates(self.candidates), {}
+        names = [name for name in candidates if name not in notes]
+        data = InnerData.build(rows.scores, rows.y, rows.weight, rows.groups)
+        folds, scorer = selection_folds(rows), self._get_scorer()
+        trials = self._run(
+            [
+                delayed(_try)(candidates[n], data, f, scorer is not None)
+                for n in names
+                for f in folds
+            ],
+            "Cross-validating",
+        )
+        by_name = [
+            trials[i : i + len(folds)] for i in range(0, len(trials), len(folds))
+        ]
+
+        held_out = np.concatenate([test for _, test in folds])
+        y, weight = self.classes_[rows.y[held_out]], rows.weight[held_out]
+        likelihood = np.column_stack(
+            [np.concatenate([t.likelihood for t in ts]) for ts in by_name]
+        )
+        outputs = list(likelihood.T)
+        if scorer is not None:
+            outputs = [np.concatenate([t.proba for t in ts]) for ts in by_name]
+
+        def score(output: NDArray, part: Any = slice(None)) -> float:
+            if scorer is None:
+                return float(np.average(np.log(output[part]), weights=weight[part]))
+            weights = {} if (weight == 1).all() else {"sample_weight": weight[part]}
+            with config_context(enable_metadata_routing=False):
+                return scorer(_Echo(self.classes_), output[part], y[part], **weights)
+
+        pooled = np.array([score(output) for output in outputs])
+        if np.isnan(pooled).any():
+            raise ValueError(
+                f"scoring={self.scoring!r} gave NaN on the held-out rows. Use another."
+            )
+        best = int(np.argmax(pooled >= pooled.max() - _NEAR_TIE * abs(pooled.max())))
+        shares = np.eye(len(names))[best]
+        if self.blend:
+            blend = _blend(likelihood, weight)
+            if scorer is None or score(np.tensordot(blend, outputs, 1)) >= pooled[best]:
+                shares = blend
+
+        self.best_name_, self.best_score_ = names[best], float(pooled[best])
+        order = np.argsort(-shares, kind="stable")
+        self.weights_ = {names[i]: float(shares[i]) for i in order if shares[i]}
+        used = list(dict.fromkeys([self.best_name_, *self.weights_]))
+        refitted = self._run(
+            [delayed(data.fit)(candidates[n]) for n in used], "Refitting"
+        )
+        self.calibrators_ = dict(zip(used, refitted, strict=True))
+
+        parts = np.split(
+            np.arange(len(y)), np.cumsum([len(test) for _, test in folds])[:-1]
+        )
+        columns = {
+            "mean_test_score": pooled,
+            "rank_test_score": rankdata(-pooled, method="min"),
+            "weight": shares,
+            "mean_fit_time": np.array(
+                [np.mean([t.seconds for t in ts]) for ts in by_name]
+            ),
+        }
+        per_fold = np.array(
+            [[_or_nan(score, o, part) for o in outputs] for part in parts]
+        )
+        columns["std_test_score"] = per_fold.std(axis=0)
+        columns |= {f"split{i}_test_score": row for i, row in enumerate(per_fold)}
+        notes[names[pooled.argmax()]] = "best score"
+        if best != pooled.argmax():
+            notes[self.best_name_] = (
+                "chosen: simpler, and within 0.2% of the best score"
+            )
+        self.cv_results_ = _table(list(candidates), names, columns, notes)
+
+    def _apply_map(self, scores: Scores) -> NDArray:
+        logits, proba = raw_logits(scores), np.zeros(scores.values.shape)
+        for name, share in self.weights_.items():
+            proba += share * self.calibrators_[name].predict_proba(logits)
+        return inside(proba)
+
+
+def _blend(likelihood: NDArray, weight: NDArray) -> NDArray:
+    """Return mixture weights, without those too small to be worth a prediction."""
+    shares = mixture_weights(likelihood, weight, _BLEND_PRIOR)[0]
+    shares[shares < min(_LEAST_SHARE, shares.max())] = 0
+    return shares / shares.sum()
+
+
+def _or_nan(score: Callable[..., float], *args: Any) -> float:
+    """Score one fold; a metric such as the AUC is undefined on a tiny one."""
+    try:
+        return score(*args)
+    except ValueError:
+        return np.nan
+
+
+def _table(
+    everyone: list[str],
+    tried: list[str],
+    columns: dict[str, NDArray],
+    notes: dict[str, str],
+) -> dict[str, NDArray]:
+    """Add rows for the candidates that were left out, and the notes."""
+    is_tried = np.isin(everyone, tried)
+    table = {"name": np.array(everyone)}
+    for key, values in columns.items():
+        fill = {"rank_test_score": len(tried) + 1, "weight": 0.0}.get(key, np.nan)
+        table[key] = np.full(len(everyone), fill)
+        table[key][is_tried] = values
+        if key == "weight":
+            table["note"] = np.array([notes.get(name, "") for name in everyone])
+    return table
