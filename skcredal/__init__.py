@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import active, calibration, metrics, shift
 from ._unwrap import (
     predict_abstain,
     predict_credal_set,
@@ -14,6 +15,7 @@ from .calibration import (
     BayesianBinning,
     BetaCalibration,
     BinwiseTemperatureScaling,
+    CalibratorCV,
     EnsembleTemperatureScaling,
     GaussianProcessCalibration,
     HistogramBinning,
@@ -26,19 +28,25 @@ from .calibration import (
     VectorScaling,
     VennAbers,
 )
-from .credal import CredalSet
+from .credal import AbstainingClassifier, CredalEnsembleClassifier, CredalSet
 
 if TYPE_CHECKING:
-    from .crenet import CreNetClassifier
+    from .credal._polytope import CredalPolytope
+    from .crenet import CreNetClassifier, DeepEnsembleClassifier
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AbstainingClassifier",
     "BayesianBinning",
     "BetaCalibration",
     "BinwiseTemperatureScaling",
+    "CalibratorCV",
     "CreNetClassifier",
+    "CredalEnsembleClassifier",
+    "CredalPolytope",
     "CredalSet",
+    "DeepEnsembleClassifier",
     "EnsembleTemperatureScaling",
     "GaussianProcessCalibration",
     "HistogramBinning",
@@ -50,15 +58,20 @@ __all__ = [
     "TemperatureScaling",
     "VectorScaling",
     "VennAbers",
+    "active",
+    "calibration",
+    "metrics",
     "predict_abstain",
     "predict_credal_set",
     "predict_interval",
     "predict_set",
     "predict_uncertainty",
+    "shift",
 ]
 
 # These load torch, cvxpy or matplotlib, so they are imported on first use.
 _LAZY = {
+    "CredalPolytope": ".credal._polytope",
     "CreNetClassifier": ".crenet",
     "DeepEnsembleClassifier": ".crenet",
 }

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._unwrap import predict_set, predict_uncertainty
+from .._unwrap import predict_set
 from .._validation import check_labels, is_text
+from ..credal._ranking import uncertainty_of
 from ._calibration import (
     binary_ece,
     classwise_ece,
@@ -21,8 +22,6 @@ from ._credal import accuracy_rejection_curve, ood_scores, set_accuracy
 from ._inputs import read_predictions
 from ._report import brier_score_of, log_loss_of
 
-_PARTS = ("total", "aleatoric", "epistemic")
-
 
 def _with_unseen_classes(
     model: Any, table: NDArray, y: NDArray
@@ -32,12 +31,6 @@ def _with_unseen_classes(
     # Labels of another type are a mistake, which the metric reports.
     unseen = np.setdiff1d(y, classes) if is_text(y) == is_text(classes) else classes[:0]
     return np.pad(table, ((0, 0), (0, len(unseen)))), np.concatenate([classes, unseen])
-
-
-def _uncertainty(model: Any, X: Any, part: str, measure: str | None) -> NDArray:
-    if part not in _PARTS:
-        raise ValueError(f"uncertainty must be one of {_PARTS}, got {part!r}.")
-    return getattr(predict_uncertainty(model, X, measure), part)
 
 
 def _negated(
@@ -78,7 +71,7 @@ def _rejection_score(
     predicted = model.predict(X)
     if predicted.dtype.kind == "f":
         predicted = predicted.astype(np.int64)
-    score = _uncertainty(model, X, uncertainty, measure)
+    score = uncertainty_of(uncertainty, measure, model, X)
     return accuracy_rejection_curve(y, predicted, score, sample_weight=weight).area
 
 
@@ -94,11 +87,11 @@ def _ood_score(
 ) -> float:
     if weight is not None:
         raise ValueError("The out-of-distribution scorers take no sample_weight.")
-    score = _uncertainty(model, X, uncertainty, measure)
+    score = uncertainty_of(uncertainty, measure, model, X)
     is_known = np.isin(y, model.classes_)
     outside = score[~is_known]
     if X_out is not None:
-        outside = np.r_[outside, _uncertainty(model, X_out, uncertainty, measure)]
+        outside = np.r_[outside, uncertainty_of(uncertainty, measure, model, X_out)]
     if not len(outside) or not is_known.any():
         raise ValueError(
             "An out-of-distribution scorer needs both familiar and unfamiliar rows. Pass "

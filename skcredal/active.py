@@ -1,0 +1,114 @@
+"""Choose the unlabelled rows that are most worth labelling."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
+from sklearn.utils import indexable
+
+from ._sklearn_compat import Interval, safe_indexing, validate_params
+from ._unwrap import unwrap
+from ._validation import num_rows, to_float_array, to_numpy
+from .credal._ranking import point_prediction, uncertainty_of
+
+__all__ = ["query"]
+
+# A diverse batch is drawn from this many times as many of the most uncertain rows.
+_SHORTLIST = 5
+
+
+def _coordinates(model: Any, X: Any) -> Any:
+    """Place rows as the final estimator sees them, or else by its predictions."""
+    features = unwrap(model, X)[1]
+    if sparse.issparse(features):
+        return sparse.csr_matrix(features, dtype=np.float64)
+    try:
+        features = to_float_array(features, "X_pool")
+    except (TypeError, ValueError):
+        return point_prediction(model, X)
+    features = features.reshape(len(features), -1).astype(np.float64)
+    return np.nan_to_num(scale(features))
+
+
+@validate_params(
+    {"n": [Interval(Integral, 1, None, closed="left")], "diverse": ["boolean"]},
+    prefer_skip_nested_validation=True,
+)
+def query(
+    model: Any,
+    X_pool: Any,
+    n: int,
+    *,
+    uncertainty: str = "epistemic",
+    measure: str = "entropy",
+    diverse: bool = False,
+) -> NDArray:
+    """Pick the rows of an unlabelled pool that the model is least sure of.
+
+    Parameters
+    ----------
+    model : classifier
+        A fitted classifier, inside any pipelines, searches and frozen estimators.
+    X_pool : array-like of shape (n_samples, ...)
+        The unlabelled rows.
+    n : int
+        How many to pick.
+    uncertainty : str, default="epistemic"
+        As in :class:`skcredal.AbstainingClassifier`: ``"epistemic"``, ``"aleatoric"``
+        or ``"total"`` of a credal classifier, or the ``"entropy"``, ``"margin"`` or
+        ``"confidence"`` of any classifier.
+    measure : str, default="entropy"
+        The measure of a credal classifier's ``predict_uncertainty``.
+    diverse : bool, default=False
+        Whether to avoid near-duplicates: the ``5 * n`` most uncertain rows are put in
+        `n` clusters by k-means, and each gives its most uncertain row. Distances are
+        on the standardised input of a pipeline's last step.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        Distinct row positions in `X_pool`, the most uncertain first.
+
+    References
+    ----------
+    F. Zhdanov, "Diverse mini-batch active learning", 2019.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from skcredal.active import query
+    >>> model = LogisticRegression().fit([[0.0], [10.0]], [0, 1])
+    >>> query(model, [[1.0], [5.0], [7.0]], 2, uncertainty="margin")
+    array([1, 2])
+    """
+    if n > num_rows(X_pool):
+        raise ValueError(
+            f"n is {n}, but X_pool has only {num_rows(X_pool)} rows. Ask for fewer."
+        )
+    order = np.argsort(
+        -uncertainty_of(uncertainty, measure, model, X_pool), kind="stable"
+    )
+    if not diverse:
+        return order[:n]
+
+    (X_pool,) = indexable(to_numpy(X_pool))
+    size = _SHORTLIST * n
+    while True:
+        shortlist = order[:size]
+        points = _coordinates(model, safe_indexing(X_pool, shortlist))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            clusters = KMeans(n, n_init=1, random_state=0).fit_predict(points)
+        leaders = np.unique(clusters, return_index=True)[1]
+        # Duplicates can leave clusters empty; a longer list may hold other rows.
+        if len(leaders) == n or size >= len(order):
+            break
+        size *= 4
+    others = np.setdiff1d(np.arange(len(shortlist)), leaders)[: n - len(leaders)]
+    return shortlist[np.sort(np.r_[leaders, others])]

@@ -1,0 +1,300 @@
+"""Probability intervals from the disagreement in any ensemble."""
+
+from collections.abc import Iterator
+from functools import reduce
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.ensemble import VotingClassifier
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags, check_random_state, indexable
+from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted
+
+from .._chunks import input_chunks, stack_chunks
+from .._docs import fill_docstring
+from .._sklearn_compat import HasMethods, Interval
+from .._unwrap import final_estimator, unwrap
+from .._validation import atomic_fit, check_targets, label_codes, num_rows, to_numpy
+from .._wrapping import (
+    fit_on_rows,
+    inherit_features,
+    inherit_input_tags,
+    is_pairwise,
+    make_router,
+    route_fit_params,
+    rows_that_count,
+)
+from . import _members
+from ._mixin import CredalMixin
+from ._set import CredalSet
+
+_TREES_PER_MEMBER = 20
+_FEWEST_TREES_PER_MEMBER = 5
+
+
+def _is_fitted(model: Any) -> bool:
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+@fill_docstring
+class CredalEnsembleClassifier(
+    CredalMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstimator
+):
+    """Turn the disagreement in an ensemble into probability intervals.
+
+    The intervals are the envelope of the members, and :meth:`predict_proba` is their
+    mean. Single trees vote 0 or 1, which would make most sets vacuous, so trees are
+    pooled into a few sub-ensembles first. Pooling hides how split the trees were, so
+    the share ``d**3`` of such a set is then made vacuous, where `d` is the share of
+    trees that vote against the most popular class. Members can agree far from the
+    data: to flag unfamiliar rows, prefer :class:`CreNetClassifier`.
+
+    Parameters
+    ----------
+    estimator : classifier or list of classifiers
+        A random forest, extra trees, a bagging or a voting classifier gives its own
+        members, also if frozen or at the end of a pipeline. In a list, fitted models
+        are used as they are, even after ``clone``, and the others are fitted. Any
+        other classifier is fitted to bootstrap samples, stratified by class.
+    n_members : int, default=5
+        The number of bootstrap copies, or of pools that the parts of a forest or a
+        bagging classifier are averaged into. More give wider intervals. A pool has
+        at least 5 trees where two such pools can be made, and a single tree is
+        bootstrapped 20 times for each member.
+    n_jobs : int, default=None
+        The number of joblib workers for bootstrap copies and lists.
+    random_state : int, RandomState instance or None, default=None
+        The seed of the bootstrap, and of an ensemble that has none of its own.
+
+    Attributes
+    ----------
+    estimators_ : list of classifiers
+        The fitted models; one, if `estimator` is an ensemble itself.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    aleatoric_, epistemic_ : ndarray of shape (n_samples,)
+        The uncertainty of the training rows, in bits.
+    %(features)s
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> from skcredal import CredalEnsembleClassifier
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = CredalEnsembleClassifier(RandomForestClassifier(), random_state=0)
+    >>> model.fit(X, y).predict_set(X[:1])
+    array([[ True, False, False]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        "estimator": [HasMethods(["fit", "predict"]), list, tuple],
+        "n_members": [Interval(Integral, 2, None, closed="left")],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        n_members: int = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.n_members = n_members
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def __sklearn_clone__(self) -> Self:
+        cloned = super().__sklearn_clone__()
+        if isinstance(self.estimator, list | tuple):
+            kept = (m if _is_fitted(m) else clone(m) for m in self.estimator)
+            cloned.estimator = type(self.estimator)(kept)
+        return cloned
+
+    def _given_models(self) -> list[Any]:
+        """Return `estimator` as a list, in which what must not be fitted is frozen."""
+        if not isinstance(self.estimator, list | tuple):
+            return [self.estimator]
+        if len(self.estimator) < 2 or not all(
+            hasattr(m, "predict") for m in self.estimator
+        ):
+            raise ValueError(
+                f"A list must hold two or more classifiers, got {self.estimator!r}. To "
+                "bootstrap one classifier, pass it without the list."
+            )
+        return [FrozenEstimator(m) if _is_fitted(m) else m for m in self.estimator]
+
+    def _needs_bootstrap(self) -> bool:
+        own_members = isinstance(final_estimator(self.estimator), _members.ENSEMBLES)
+        return not own_members and not isinstance(self.estimator, list | tuple)
+
+    def _plan_fits(
+        self, y: NDArray, weight: NDArray | None, params: dict[str, Any]
+    ) -> Iterator[tuple[Any, NDArray | None, dict[str, Any]]]:
+        """Yield each model to fit, with its rows and the arguments of its `fit`."""
+        rng = check_random_state(self.random_state)
+        if not self._needs_bootstrap():
+            for index, model in enumerate(self._given_models()):
+                if isinstance(model, FrozenEstimator):
+                    yield model, None, {}
+                    continue
+                fit_params, _ = route_fit_params(self, model, weight, params, index)
+                model = _members.reseed(model, rng, keep_seeds=True)
+                yield model, rows_that_count(model, weight), fit_params
+            return
+        if isinstance(self.estimator, FrozenEstimator) or is_pairwise(self.estimator):
+            raise ValueError(
+                "A frozen classifier or one on a precomputed kernel cannot be bootstrapped. "
+                "Pass it unfrozen and on features, or pass an ensemble or a list of models."
+            )
+        fit_params, _ = route_fit_params(self, self.estimator, None, params)
+        n_copies = self.n_members * (
+            _TREES_PER_MEMBER if _members.is_tree(self.estimator) else 1
+        )
+        for _ in range(n_copies):
+            model = _members.reseed(self.estimator, rng, keep_seeds=False)
+            yield model, _members.bootstrap_rows(y, weight, rng), fit_params
+
+    @atomic_fit
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the members that are not fitted yet, and score the training rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The classifiers' input.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        **params : dict
+            Arguments of the classifiers' `fit`.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        labels, weight, seen = check_targets(X, y, sample_weight)
+        (X,) = indexable(to_numpy(X))
+        self.estimators_ = Parallel(n_jobs=self.n_jobs)(
+            delayed(fit_on_rows)(model, X, labels, rows, fit_params)
+            for model, rows, fit_params in self._plan_fits(labels, weight, params)
+        )
+        self.classes_ = reduce(np.union1d, (m.classes_ for m in self.estimators_))
+        label_codes(seen, self.classes_)
+        inherit_features(self, self.estimators_[0])
+        _, self.aleatoric_, self.epistemic_ = self.predict_uncertainty(X)
+        return self
+
+    def _layout(self) -> tuple[int, bool]:
+        """Return the number of members, and whether they are pools of trees."""
+        parts, is_pooled = (
+            self.estimators_,
+            not isinstance(self.estimator, list | tuple),
+        )
+        if len(parts) == 1:
+            ensemble = final_estimator(parts[0])
+            parts, is_pooled = (
+                ensemble.estimators_,
+                not isinstance(ensemble, VotingClassifier),
+            )
+        if not is_pooled:
+            return len(parts), False
+        are_trees = _members.is_tree(parts[0])
+        most = len(parts) // _FEWEST_TREES_PER_MEMBER if are_trees else len(parts)
+        return min(self.n_members, max(most, 2)), are_trees
+
+    def _pooled_chunks(
+        self, X: Any, with_dissent: bool = False
+    ) -> Iterator[_members.Pools]:
+        check_is_fitted(self)
+        n_pools, are_trees = self._layout()
+        for chunk in input_chunks(X, 8 * n_pools * len(self.classes_)):
+            votes: Iterator[_members.Vote]
+            if len(self.estimators_) == 1:
+                votes = _members.ensemble_votes(*unwrap(self.estimators_[0], chunk))
+            else:
+                votes = (
+                    _members.vote(m, chunk, self.classes_) for m in self.estimators_
+                )
+            yield _members.pool_votes(
+                votes, n_pools, len(self.classes_), with_dissent and are_trees
+            )
+
+    def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
+        for members, _, dissent in self._pooled_chunks(X, with_dissent=True):
+            doubt = dissent**3
+            lower, upper = (
+                (1 - doubt) * members.min(axis=0),
+                (1 - doubt) * members.max(axis=0),
+            )
+            yield CredalSet(lower, upper + doubt)
+
+    def predict_proba(self, X: Any) -> NDArray:
+        """Predict the mean of the members' probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The classifiers' input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities.
+        """
+        return stack_chunks(
+            (pools.mean for pools in self._pooled_chunks(X)), num_rows(X)
+        )
+
+    def predict(self, X: Any) -> NDArray:
+        """Predict the class with the highest mean probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The classifiers' input.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        best = (pools.mean.argmax(axis=1) for pools in self._pooled_chunks(X))
+        return self.classes_[stack_chunks(best, num_rows(X))]
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Describe where the metadata of `fit` goes.
+
+        Returns
+        -------
+        MetadataRouter
+            The routes to this estimator and its classifiers.
+        """
+        return make_router(self, *self._given_models())
+
+    def __sklearn_tags__(self) -> Tags:
+        is_list = isinstance(self.estimator, list | tuple) and len(self.estimator)
+        return inherit_input_tags(
+            super().__sklearn_tags__(), self.estimator[0] if is_list else self.estimator
+        )

@@ -1,0 +1,153 @@
+"""The members of scikit-learn's ensembles, and bootstrap copies of other models."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.ensemble import (
+    BaggingClassifier,
+    ExtraTreesClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils import get_tags
+from sklearn.utils.validation import validate_data
+
+from .._numerics import row_max, row_sum
+from .._probabilities import check_probabilities
+from .._unwrap import final_estimator
+from .._validation import label_codes
+
+_FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
+# Boosted trees and stacks are left out: their parts are not rival predictions.
+ENSEMBLES = (*_FORESTS, BaggingClassifier, VotingClassifier)
+
+
+class Vote(NamedTuple):
+    """One member's probabilities for the given columns, and its weight."""
+
+    proba: NDArray
+    columns: NDArray
+    weight: float = 1.0
+
+
+def is_tree(model: Any) -> bool:
+    """Say whether a model is a single tree, whose probabilities are mostly 0 or 1."""
+    return isinstance(final_estimator(model), DecisionTreeClassifier)
+
+
+def vote(model: Any, X: Any, classes: NDArray, weight: float = 1.0) -> Vote:
+    """Return a model's probabilities; one without them puts all on its prediction."""
+    if hasattr(model, "predict_proba"):
+        columns = label_codes(np.asarray(model.classes_), classes, "a member")
+        return Vote(model.predict_proba(X), columns, weight)
+    columns = np.arange(len(classes))
+    predicted = label_codes(np.asarray(model.predict(X)), classes, "a member")
+    return Vote(predicted[:, None] == columns, columns, weight)
+
+
+def ensemble_votes(ensemble: Any, X: Any) -> Iterator[Vote]:
+    """Yield the vote of each member of a fitted forest, bagging or voting ensemble."""
+    # Their members are trained on the indices of the classes.
+    codes = np.arange(len(ensemble.classes_))
+    if isinstance(ensemble, VotingClassifier):
+        weights = (
+            np.ones(len(ensemble.estimators))
+            if ensemble.weights is None
+            else ensemble.weights
+        )
+        for (name, member), weight in zip(ensemble.estimators, weights, strict=True):
+            if member != "drop" and weight > 0:
+                yield vote(ensemble.named_estimators_[name], X, codes, weight)
+        return
+    is_forest = isinstance(ensemble, _FORESTS)
+    X = validate_data(
+        ensemble,
+        X,
+        reset=False,
+        accept_sparse="csr",
+        dtype=np.float32 if is_forest else None,
+        ensure_all_finite=is_forest
+        and ("allow-nan" if get_tags(ensemble).input_tags.allow_nan else True),
+    )
+    if is_forest:
+        for tree in ensemble.estimators_:
+            yield Vote(tree.predict_proba(X, check_input=sparse.issparse(X)), codes)
+    else:
+        for member, columns in zip(
+            ensemble.estimators_, ensemble.estimators_features_, strict=True
+        ):
+            yield vote(member, X[:, columns], codes)
+
+
+class Pools(NamedTuple):
+    """Votes averaged into pools."""
+
+    members: NDArray
+    """The pools' probabilities, (n_pools, n_samples, n_classes)."""
+    mean: NDArray
+    dissent: NDArray | float
+    """The share of votes against each row's most popular class, as a column."""
+
+
+def pool_votes(
+    votes: Iterator[Vote], n_pools: int, n_classes: int, with_dissent: bool
+) -> Pools:
+    """Deal the votes into pools in turn, holding one vote at a time."""
+    weights = np.zeros(n_pools)
+    for index, (proba, columns, weight) in enumerate(votes):
+        if index == 0:
+            sums, ballots = (
+                np.zeros((n_pools, len(proba), n_classes)),
+                np.zeros((len(proba), n_classes)),
+            )
+        where: Any = (
+            slice(None) if np.array_equal(columns, np.arange(n_classes)) else columns
+        )
+        sums[index % n_pools][:, where] += weight * np.asarray(proba)
+        weights[index % n_pools] += weight
+        if with_dissent:
+            is_top = (proba == row_max(proba)).astype(np.float64)
+            ballots[:, where] += is_top / row_sum(is_top)
+    filled = np.flatnonzero(weights)
+    members = np.array(
+        [
+            check_probabilities(sums[i] / weights[i], "a member's predict_proba")
+            for i in filled
+        ]
+    )
+    dissent = 1 - row_max(ballots) / row_sum(ballots) if with_dissent else 0.0
+    return Pools(members, np.average(members, axis=0, weights=weights[filled]), dissent)
+
+
+def reseed(estimator: Any, rng: np.random.RandomState, *, keep_seeds: bool) -> Any:
+    """Return a clone whose `random_state` parameters come from `rng`."""
+    model = clone(estimator)
+    seeds = {
+        name: rng.randint(2**31 - 1)
+        for name, value in sorted(model.get_params().items())
+        if name.rsplit("__", 1)[-1] == "random_state"
+        and not (keep_seeds and value is not None)
+    }
+    return model.set_params(**seeds) if seeds else model
+
+
+def bootstrap_rows(
+    y: NDArray, weight: NDArray | None, rng: np.random.RandomState
+) -> NDArray:
+    """Resample within each class, so that every copy knows every class."""
+    weight = np.ones(len(y)) if weight is None else weight
+    # Weights are counts, up to ten times the size of the data.
+    scale = min(1.0, 10 * len(y) / weight.sum())
+    drawn = []
+    for label in np.unique(y[weight > 0]):
+        rows = np.flatnonzero(y == label)
+        total = weight[rows].sum()
+        drawn.append(
+            rng.choice(rows, max(1, round(scale * total)), p=weight[rows] / total)
+        )
+    return rng.permutation(np.concatenate(drawn))
