@@ -128,8 +128,8 @@ class BaseNetworkEnsemble(
         rows = np.arange(len(codes)) if weight is None else np.flatnonzero(weight)
         if weight is not None and np.all(weight == weight[0]):
             weight = None
-        entropy = check_random_state(self.random_state).randint(2**31 - 1)
-        rng = np.random.default_rng(entropy)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        rng = np.random.default_rng(seed)
 
         plan = make_plan(
             len(rows),

@@ -72,7 +72,7 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
 
     learning_rate : "auto" or float, default="auto"
         Adam's first step size, which decays along a cosine unless `callbacks` has
-        an ``LRScheduler``. "auto" is 0.01, or 0.003 with `module`.
+        an ``LRScheduler``. "auto" is 0.01, and 0.003 for the layers of `module`.
 
     early_stopping : "auto" or bool, default="auto"
         Whether each member holds out its own tenth of the rows (2,000 at most).

@@ -100,12 +100,14 @@ class MemberNet(NeuralNetClassifier):
         }
         n_batches = count_batches(train.shape[1], plan.batch_size)
         annealing = Annealing(plan)
-        anneals = not any(isinstance(cb, LRScheduler) for _, cb in self.callbacks_)
+        annealed_groups = [(g, g["lr"]) for g in self.optimizer_.param_groups]
+        if any(isinstance(callback, LRScheduler) for _, callback in self.callbacks_):
+            annealed_groups = []
 
         def annealed(batches: Iterator[Batch], epoch: int) -> Iterator[Batch]:
             for step, batch in enumerate(batches):
-                for group in self.optimizer_.param_groups if anneals else ():
-                    group["lr"] = annealing.rate(epoch + step / n_batches)
+                for group, rate in annealed_groups:
+                    group["lr"] = rate * annealing.factor(epoch + step / n_batches)
                 yield batch
 
         while (epoch := len(self.history)) < annealing.end:
@@ -114,7 +116,7 @@ class MemberNet(NeuralNetClassifier):
             self._set_training(True)
             batches = annealed(data.batches(rows, plan.batch_size), epoch)
             self._run_batches(batches, self._fit_batch, "train")
-            self.history.record("lr", float(self.optimizer_.param_groups[0]["lr"]))
+            self.history.record("lr", float(self.optimizer_.param_groups[-1]["lr"]))
             if valid.size:
                 sample = rows[:, :_VALIDATION_STATISTICS_ROWS]
                 self._set_statistics(data.batches(sample, plan.batch_size))

@@ -28,6 +28,7 @@ class Plan:
     epochs: int
     batch_size: int
     learning_rate: float
+    head_learning_rate: float
     validation_share: float
     label_entropy: float
 
@@ -55,15 +56,13 @@ def make_plan(
         epochs = budget / math.sqrt(count_batches(n_rows, batch_size))
         max_epochs = min(max(round(epochs), fewest), 100)
     if isinstance(learning_rate, str):
-        learning_rate = 3e-3 if custom else 1e-2
+        # An unknown backbone gets a cautious rate. The head does not: its gains set
+        # the confidence, and have far to travel.
+        rates = (3e-3 if custom else 1e-2, 1e-2)
+    else:
+        rates = (float(learning_rate), float(learning_rate))
     share = min(0.1, _MAX_VALIDATION_ROWS / n_rows) if early_stopping else 0.0
-    return Plan(
-        int(max_epochs),
-        int(batch_size),
-        float(learning_rate),
-        share,
-        entropy(class_weights),
-    )
+    return Plan(int(max_epochs), int(batch_size), *rates, share, entropy(class_weights))
 
 
 def _monitors(callback: Any) -> bool:
@@ -97,14 +96,14 @@ class Annealing:
 
     def __init__(self, plan: Plan) -> None:
         self.start, self.end = 0, plan.epochs
-        self.peak = plan.learning_rate
+        self.peak = 1.0
         self.tolerance = _NOISE * min(plan.label_entropy, 1.0)
         self.best_loss, self.best_epoch = math.inf, 0
         self.best_state: dict[str, Tensor] = {}
         self.misses = 0
 
-    def rate(self, time: float) -> float:
-        """Give the learning rate after `time` epochs."""
+    def factor(self, time: float) -> float:
+        """Give the share of the first learning rate after `time` epochs."""
         progress = (time - self.start) / (self.end - self.start)
         return self.peak * (1 + math.cos(math.pi * progress)) / 2
 
@@ -119,6 +118,6 @@ class Annealing:
             module.load_state_dict(self.best_state)
         elif self.misses == _PATIENCE and not self.start:
             module.load_state_dict(self.best_state)
-            self.peak = self.rate(self.best_epoch)
+            self.peak = self.factor(self.best_epoch)
             self.start = epoch
             self.end = min(self.end, epoch + math.ceil(self.best_epoch / 2))

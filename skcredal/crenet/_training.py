@@ -84,6 +84,9 @@ class Trainer:
         if self.verbose:
             bar = tqdm(total=self.plan.epochs, desc=label, unit="epoch")
             callbacks.insert(0, _Progress(bar))
+        groups = []
+        if self.plan.head_learning_rate != self.plan.learning_rate:
+            groups.append(("head.*", {"lr": self.plan.head_learning_rate}))
         net = make_net(
             network.to(self.dtype),
             self.criterion,
@@ -92,6 +95,7 @@ class Trainer:
             max_epochs=self.plan.epochs,
             batch_size=self.plan.batch_size,
             callbacks=callbacks or None,
+            optimizer__param_groups=groups,
         )
         # Only code of the user's can draw on the global generators.
         runs_user_code = network.scaling is None or self.callbacks

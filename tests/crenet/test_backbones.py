@@ -97,6 +97,22 @@ def test_frozen_layers_stay_frozen(make, blobs, mlp):
     assert torch.equal(trained[0].weight.float(), module[0].weight)
 
 
+@pytest.mark.parametrize(
+    ("learning_rate", "backbone_step", "head_step"),
+    [("auto", 3e-3, 1e-2), (0.1, 0.1, 0.1)],
+)
+def test_learning_rates(make, blobs, mlp, learning_rate, backbone_step, head_step):
+    # Adam's first step moves a weight by the learning rate.
+    module = mlp()
+    model = make(n_members=1, module=module, max_epochs=1, learning_rate=learning_rate)
+    network = model.fit(*blobs).nets_[0].module_
+    moved = network.backbone.module[0].weight - module[0].weight
+    assert moved.abs().max().item() == pytest.approx(backbone_step, rel=1e-3)
+    assert (network.head.gain[0, 0] - 2).abs().item() == pytest.approx(
+        head_step, rel=1e-3
+    )
+
+
 def fit_members(blobs, mlp, n_jobs):
     model = CreNetClassifier(
         3, module=mlp, max_epochs=4, batch_size=16, n_jobs=n_jobs, random_state=0
