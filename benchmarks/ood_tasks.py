@@ -5,16 +5,14 @@ that the model never sees. The files are read from the folder named by the
 environment variable ``SKCREDAL_DATA``; the digits ship with scikit-learn.
 """
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
-_DEFAULT_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data"
+from .data import read
 
 
 class Task(NamedTuple):
@@ -56,16 +54,6 @@ def load_task(name: str, seed: int = 0) -> Task:
     return _LOADERS[name](seed)
 
 
-def _read(name: str) -> dict[str, np.ndarray]:
-    path = Path(os.environ.get("SKCREDAL_DATA", _DEFAULT_FOLDER)) / f"{name}.npz"
-    if not path.exists():
-        raise FileNotFoundError(
-            f"{path} does not exist. Set SKCREDAL_DATA to the folder that holds it."
-        )
-    with np.load(path, allow_pickle=False) as arrays:
-        return dict(arrays)
-
-
 def _hold_out(X: np.ndarray, y: np.ndarray, classes: np.ndarray, seed: int) -> Task:
     X = X.astype(np.float32)
     out = np.isin(y, classes)
@@ -80,7 +68,7 @@ def _random_classes(y: np.ndarray, n_classes: int, seed: int) -> np.ndarray:
 
 
 def _clinc(seed: int) -> Task:
-    data = _read("clinc150_minilm")
+    data = read("clinc150_minilm")
     X_train, X_test, X_out = (
         data[key].astype(np.float32) for key in ("X_train", "X_test", "X_oos")
     )
@@ -88,9 +76,9 @@ def _clinc(seed: int) -> Task:
 
 
 def _fashion(seed: int) -> Task:
-    data = _read("fashion_mnist_subset")
+    data = read("fashion_mnist_subset")
     digits = np.random.default_rng(seed).choice(
-        _read("mnist_test")["X"], len(data["X_test"]), replace=False
+        read("mnist_test")["X"], len(data["X_test"]), replace=False
     )
     X_train, X_test, X_out = (
         X.astype(np.float32) / 255 for X in (data["X_train"], data["X_test"], digits)
@@ -99,7 +87,7 @@ def _fashion(seed: int) -> Task:
 
 
 def _letter(seed: int) -> Task:
-    data = _read("tabular_letter")
+    data = read("tabular_letter")
     return _hold_out(data["X"], data["y"], _random_classes(data["y"], 6, seed), seed)
 
 
@@ -109,7 +97,7 @@ def _digits(seed: int) -> Task:
 
 
 def _satellite(seed: int) -> Task:
-    data = _read("tabular_satellite")
+    data = read("tabular_satellite")
     return _hold_out(data["X"], data["y"], np.unique(data["y"])[seed % 3 :: 3], seed)
 
 
