@@ -175,6 +175,9 @@ def is_text(labels: NDArray) -> bool:
 
 def label_codes(y: NDArray, classes: NDArray, name: str = "y") -> NDArray[np.intp]:
     """Return the position of each label in `classes`, which may be in any order."""
+    is_range = y.dtype.kind == "i" and np.array_equal(classes, np.arange(len(classes)))
+    if is_range and len(y) and y.min() >= 0 and y.max() < len(classes):
+        return y.astype(np.intp, copy=False)
     if is_text(y) == is_text(classes):
         order = np.argsort(classes)
         found = np.searchsorted(classes[order], y)
@@ -219,8 +222,15 @@ def encode_labels(
     return classes, codes
 
 
+def sorted_classes(y: NDArray) -> NDArray:
+    """Return the distinct labels; small integers are counted, which beats a sort."""
+    if y.dtype.kind == "i" and len(y) and y.min() >= 0 and y.max() < len(y):
+        return np.flatnonzero(np.bincount(y)).astype(y.dtype)
+    return np.unique(y)
+
+
 def _seen_classes(y: NDArray) -> NDArray:
-    classes = np.unique(y)
+    classes = sorted_classes(y)
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {classes.tolist()}, among the rows of positive "

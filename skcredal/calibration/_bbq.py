@@ -70,13 +70,10 @@ class BayesianBinning(StepCalibrator):
         posterior = softmax(np.add.reduceat(evidence, starts))
         rate = (a + positive) / (a + b + total)
 
-        tables = [
-            (posterior[i], upper[part][:-1], rate[part])
-            for i in np.flatnonzero(posterior > 1e-14)
-            for part in [slice(starts[i], starts[i] + sizes[i])]
-        ]
-        edges = np.unique(np.concatenate([inner for _, inner, _ in tables]))
-        values = np.zeros(len(edges) + 1)
-        for share, inner, rates in tables:
-            values += share * rates[np.searchsorted(inner, np.r_[edges, np.inf])]
-        return edges, values
+        # The average changes at every inner edge by that histogram's weighted step.
+        share = np.repeat(posterior, sizes)
+        steps = np.flatnonzero((rank < size) & (share > 1e-14))
+        edges, where = np.unique(upper[steps], return_inverse=True)
+        rises = np.bincount(where, share[steps] * (rate[steps + 1] - rate[steps]))
+        values = np.cumsum(np.r_[posterior @ rate[starts], rises])
+        return edges, np.clip(values, rate.min(), rate.max())

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from .._cross_fit import Fold, Split, cross_fit
 from .._probabilities import as_score_matrix, sum_tolerance
 from .._unwrap import final_estimator
-from .._validation import check_class_names, label_codes, to_numpy
+from .._validation import check_class_names, label_codes, sorted_classes, to_numpy
 from .._warnings import warn
 from ._scores import Scores, look_like_probabilities, read_scores
 
@@ -82,7 +82,7 @@ def precomputed_response(X: Any, y: NDArray, classes: Any, is_logits: bool) -> R
         columns = check_class_names(classes, "classes")
         check_width(values, len(columns), "X")
         return Response(values, columns)
-    columns = np.unique(y)
+    columns = sorted_classes(y)
     if values.shape[1] > len(columns):
         raise ValueError(
             f"X has {values.shape[1]} score columns, but y holds only {len(columns)} "
