@@ -280,6 +280,7 @@ class CredalEnsembleClassifier(
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
+        check_is_fitted(self)
         best = (pools.mean.argmax(axis=1) for pools in self._pooled_chunks(X))
         return self.classes_[stack_chunks(best, num_rows(X))]
 

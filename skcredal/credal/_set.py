@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 
 from .._chunks import row_chunks, stack_chunks
-from .._validation import to_float_array
+from .._validation import check_finite_rows, to_float_array
 from .._warnings import warn
 from . import _bounds, _decision, _entropy, _hartley
 from ._arguments import check_costs, check_members, check_row_values
@@ -80,6 +80,13 @@ class CredalSet:
         """
         members = check_members(proba)
         return cls(members.min(axis=1), members.max(axis=1))
+
+    @classmethod
+    def _from_valid(cls, lower: NDArray, upper: NDArray) -> Self:
+        """Take over float64 bounds that hold a distribution by construction."""
+        check_finite_rows(upper, "The model's output")
+        _bounds.tighten(lower, upper)
+        return cls._from_reachable(lower, upper)
 
     @classmethod
     def _from_reachable(cls, lower: NDArray, upper: NDArray) -> Self:

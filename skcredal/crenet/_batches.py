@@ -43,12 +43,12 @@ class TrainingData:
                 self.resident[rows] = network.to_input(X[rows])
 
     def batches(self, rows: np.ndarray, batch_size: int) -> Iterator[Batch]:
-        """Cut each member's `rows`, of shape (n_members, n), into even batches."""
-        n_batches = count_batches(rows.shape[1], batch_size)
+        """Cut each member's `rows`, of shape (n_members, n), into batches."""
+        cuts = batch_cuts(rows.shape[1], batch_size)
         on_device = torch.from_numpy(rows).to(self.y.device)
         for host_index, index in zip(
-            np.array_split(rows, n_batches, axis=1),
-            on_device.tensor_split(n_batches, dim=1),
+            np.split(rows, cuts, axis=1),
+            on_device.tensor_split(cuts, dim=1),
             strict=True,
         ):
             flat = index.flatten()
@@ -63,6 +63,19 @@ class TrainingData:
 def count_batches(n_rows: int, batch_size: int) -> int:
     """Count the batches of at most `batch_size` rows, such that none has one row."""
     return max(1, min(-(-n_rows // batch_size), n_rows // 2))
+
+
+def batch_cuts(n_rows: int, batch_size: int) -> list[int]:
+    """Return where batches end: all are full, but the last few share the shortfall.
+
+    Matrix products are a quarter slower on 127 rows than on 128, and one tiny last
+    batch would give a noisy step.
+    """
+    n_batches = count_batches(n_rows, batch_size)
+    n_short = min(n_batches, 4)
+    start = (n_batches - n_short) * batch_size
+    short = start + np.arange(n_short) * (n_rows - start) // n_short
+    return [*range(0, start, batch_size), *short.tolist()][1:]
 
 
 def split_rows(

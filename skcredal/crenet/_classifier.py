@@ -12,7 +12,7 @@ from .._sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
 from ._base import BaseNetworkEnsemble
 from ._distance import NoveltyScorer, Views, choose_reference_rows, fit_reference, widen
-from ._interval import interval_softmax
+from ._interval import predict_bounds
 from ._loss import CreNetLoss
 
 
@@ -228,7 +228,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):
-            yield CredalSet(*_combine(self._forward(X[rows]).output, "mean"))
+            yield _combine(self._forward(X[rows]).output, "mean")
 
     def _proba_chunks(self, X: Any) -> Iterator[np.ndarray]:
         return map(CredalSet.intersection_probability, self._mean_sets(X))
@@ -249,19 +249,19 @@ class CreNetClassifier(BaseNetworkEnsemble):
             scorer = NoveltyScorer(self._reference)
         for rows in self._architecture.chunks(X.shape[0]):
             activations = self._forward(X[rows])
-            sets = CredalSet(*_combine(activations.output, self.credal_set))
+            sets = _combine(activations.output, self.credal_set)
             if scorer is not None:
                 own = np.False_ if skip is None else skip[rows]
                 novelty = scorer(activations.views(), own)
-                sets = CredalSet(*widen(sets.lower, sets.upper, novelty))
+                sets = CredalSet._from_valid(*widen(sets.lower, sets.upper, novelty))
             yield sets
 
 
-def _combine(output: list[Tensor], rule: str) -> tuple[np.ndarray, np.ndarray]:
+def _combine(output: list[Tensor], rule: str) -> CredalSet:
     """Merge the members' probability bounds by their mean or their envelope."""
-    lower, upper = interval_softmax(*output)
+    lower, upper = predict_bounds(*output)
     if rule == "mean":
         lower, upper = lower.mean(dim=0), upper.mean(dim=0)
     else:
         lower, upper = lower.amin(dim=0), upper.amax(dim=0)
-    return lower.cpu().numpy(), upper.cpu().numpy()
+    return CredalSet._from_valid(lower.cpu().numpy(), upper.cpu().numpy())

@@ -46,6 +46,29 @@ def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     return (log_odds - radius).sigmoid_(), (log_odds + radius).sigmoid_()
 
 
+def predict_bounds(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+    """Compute `interval_softmax` of float64 tensors faster, with no gradient.
+
+    Odds need no logarithm or sigmoid. They would overflow for a huge radius.
+    """
+    if not radius.amax() < 300:
+        return interval_softmax(midpoint, radius)
+    midpoint, factor = midpoint.mT, radius.mT.exp()
+    scaled = (midpoint - midpoint.amax(dim=-2, keepdim=True)).clamp_(min=-350).exp_()
+    rest = sum_of_others(scaled, scaled.floor())
+    lower = scaled / torch.addcmul(scaled, rest, factor)
+    scaled *= factor
+    return lower.mT, scaled.div_(rest.add_(scaled)).mT
+
+
+def sum_of_others(values: Tensor, is_top: Tensor) -> Tensor:
+    """Leave-one-out sums along axis -2, where the top class may dwarf the rest."""
+    top = values * is_top
+    low = values - top
+    others = low.sum(dim=-2, keepdim=True) - low
+    return others.sub_(top.sub_(top.sum(dim=-2, keepdim=True)))
+
+
 def check_logit_intervals(midpoint: Tensor, radius: Tensor) -> None:
     """Raise unless the shapes describe intervals for two or more classes."""
     if midpoint.shape != radius.shape or midpoint.ndim < 1 or midpoint.shape[-1] < 2:

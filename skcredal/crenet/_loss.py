@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from ._interval import check_logit_intervals
+from ._interval import check_logit_intervals, sum_of_others
 
 
 class CreNetLoss(nn.Module):
@@ -118,14 +118,6 @@ def _worst_shares(losses: Tensor, share: Tensor, delta: float) -> Tensor:
     return torch.empty_like(share).scatter_(-1, order, room.minimum(ranked).div_(delta))
 
 
-def _sum_of_others(values: Tensor, is_top: Tensor) -> Tensor:
-    """Leave-one-out sums along axis -2, where the top class may dwarf the rest."""
-    top = values * is_top
-    low = values - top
-    others = low.sum(dim=-2, keepdim=True) - low
-    return others.sub_(top.sub_(top.sum(dim=-2, keepdim=True)))
-
-
 class _FusedIntervalLoss(torch.autograd.Function):
     """Interval SoftMax and the loss, on ``(..., n_classes, n_samples)`` tensors.
 
@@ -147,7 +139,7 @@ class _FusedIntervalLoss(torch.autograd.Function):
         shifted = midpoint - midpoint.amax(dim=-2, keepdim=True)
         scaled = shifted.clamp(min=floor).exp_()
         is_top = scaled.floor()
-        rest = _sum_of_others(scaled, is_top)
+        rest = sum_of_others(scaled, is_top)
         log_odds = shifted.sub_(rest.log())
 
         bounds = midpoint.new_empty((2, *midpoint.shape))
@@ -179,6 +171,6 @@ class _FusedIntervalLoss(torch.autograd.Function):
         grad_lower, grad_upper = grad
         grad_log_odds = grad_upper + grad_lower
         # A midpoint raises its own log-odds and lowers those of the other classes.
-        spill = _sum_of_others(grad_log_odds / rest, is_top)
+        spill = sum_of_others(grad_log_odds / rest, is_top)
         grad_midpoint = grad_log_odds.addcmul_(scaled, spill, value=-1)
         return grad_midpoint, grad_upper - grad_lower, None, None, None

@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from skcredal.crenet import CreNetLoss, IntervalHead, interval_softmax
+from skcredal.crenet._interval import predict_bounds
 from skcredal.crenet._loss import SoftmaxLoss
 
 
@@ -153,3 +154,17 @@ def test_parts_train_in_a_stock_skorch_net(batch_norm):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("scale", [0.1, 10, 60, 1e4])
+def test_fast_prediction_equals_interval_softmax(scale):
+    noise = torch.randn(
+        2, 3, 20, 4, generator=torch.Generator().manual_seed(0)
+    ).double()
+    midpoint, radius = 5 * scale * noise[0].round(), scale * noise[1].abs()
+    torch.testing.assert_close(
+        predict_bounds(midpoint, radius),
+        interval_softmax(midpoint, radius),
+        atol=1e-12,
+        rtol=0,
+    )

@@ -22,7 +22,7 @@ from skorch.callbacks import (
     LRScheduler,
 )
 
-from skcredal.crenet._batches import count_batches, split_rows
+from skcredal.crenet._batches import batch_cuts, count_batches, split_rows
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -67,6 +67,15 @@ def test_members_hold_out_different_rows_of_each_class():
 )
 def test_no_batch_has_one_row(n_rows, batch_size, expected):
     assert count_batches(n_rows, batch_size) == expected
+
+
+@pytest.mark.parametrize("batch_size", [2, 3, 16])
+def test_batches_are_full_but_for_the_last_few(batch_size):
+    for n_rows in range(2, 150):
+        sizes = np.diff([0, *batch_cuts(n_rows, batch_size), n_rows])
+        assert len(sizes) == count_batches(n_rows, batch_size)
+        assert (sizes[:-4] == batch_size).all()
+        assert np.ptp(sizes[-4:]) <= 1 < sizes.min()
 
 
 def test_skorch_callbacks(make, blobs):
