@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import active, calibration, metrics, shift
+from . import active, calibration, metrics, plot, shift
 from ._unwrap import (
     predict_abstain,
     predict_credal_set,
@@ -61,6 +61,7 @@ __all__ = [
     "active",
     "calibration",
     "metrics",
+    "plot",
     "predict_abstain",
     "predict_credal_set",
     "predict_interval",
@@ -69,7 +70,7 @@ __all__ = [
     "shift",
 ]
 
-# These load torch, cvxpy or matplotlib, so they are imported on first use.
+# These load torch or cvxpy, so they are imported on first use.
 _LAZY = {
     "CredalPolytope": ".credal._polytope",
     "CreNetClassifier": ".crenet",

@@ -1,4 +1,4 @@
-"""The parts of docstrings that many calibrators or metrics share."""
+"""The parts of docstrings that many estimators, metrics or displays share."""
 
 from textwrap import indent
 from typing import TypeVar
@@ -56,6 +56,14 @@ uncertainty : str, default="total"
     its top probability; ``"total"`` then means ``"entropy"``.
 measure : str, default="entropy"
     The measure of a credal classifier's ``predict_uncertainty``.""",
+    "ax": """\
+ax : matplotlib.axes.Axes, default=None
+    The axes to draw on; by default those of a new figure.""",
+    "display": """\
+ax_ : matplotlib.axes.Axes
+    The axes.
+figure_ : matplotlib.figure.Figure
+    Their figure.""",
     "predictions": """\
 y_true : array-like of shape (n_samples,)
     The labels.

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
 )

@@ -1,6 +1,6 @@
 """Metrics for uncertainty scores and set-valued predictions."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -94,6 +94,12 @@ class RejectionCurve(NamedTuple):
     def area(self) -> float:
         """The mean accuracy over all rejection rates from 0 to 1."""
         return float(np.diff(self.rejection_rate, append=1) @ self.accuracy)
+
+
+def predict_labels(model: Any, X: Any) -> NDArray:
+    """Predict labels that cannot be taken for probabilities, even if y was float."""
+    predicted = np.asarray(model.predict(X))
+    return predicted.astype(np.int64) if predicted.dtype.kind == "f" else predicted
 
 
 def _is_right(y: NDArray, y_pred: ArrayLike, labels: ArrayLike | None) -> NDArray:

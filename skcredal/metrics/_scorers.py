@@ -18,7 +18,7 @@ from ._calibration import (
     maximum_calibration_error,
     top_label_ece,
 )
-from ._credal import accuracy_rejection_curve, ood_scores, set_accuracy
+from ._credal import accuracy_rejection_curve, ood_scores, predict_labels, set_accuracy
 from ._inputs import read_predictions
 from ._report import brier_score_of, log_loss_of
 
@@ -68,9 +68,7 @@ def _rejection_score(
     uncertainty: str = "total",
     measure: str | None = None,
 ) -> float:
-    predicted = model.predict(X)
-    if predicted.dtype.kind == "f":
-        predicted = predicted.astype(np.int64)
+    predicted = predict_labels(model, X)
     score = uncertainty_of(uncertainty, measure, model, X)
     return accuracy_rejection_curve(y, predicted, score, sample_weight=weight).area
 

@@ -1,0 +1,93 @@
+"""Axes, colours and inputs that the displays share."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._unwrap import final_estimator, unwrap
+from .._validation import check_class_names, label_codes, to_float_array
+from ..credal import CredalSet
+
+# The palette of Okabe and Ito, which colour-blind readers can tell apart.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "osD^vP*"
+GUIDE = {"color": "0.45", "linestyle": ":", "linewidth": 1, "zorder": 1}
+
+
+class Display:
+    """Base class of the displays."""
+
+    def _set_axes(self, ax: Any, size: tuple[float, float] = (5.4, 4.4)) -> Any:
+        """Store and return the axes to draw on, which are new if `ax` is None."""
+        if ax is None:
+            try:
+                import matplotlib.pyplot as plt
+            except ImportError as error:
+                raise ImportError(
+                    f"{type(self).__name__} needs matplotlib, which is skcredal's extra "
+                    '"plot". Run pip install ".[plot]" in the checkout, or pip install '
+                    "matplotlib."
+                ) from error
+            _, ax = plt.subplots(figsize=size, layout="constrained")
+        self.ax_, self.figure_ = ax, ax.figure
+        return ax
+
+
+def next_style(ax: Any, **given: Any) -> dict[str, Any]:
+    """Return the next colour and marker of an axes, under the user's own choices."""
+    from matplotlib.cbook import normalize_kwargs
+    from matplotlib.lines import Line2D
+
+    index = sum(line.get_gid() == "skcredal" for line in ax.lines)
+    style = {
+        "color": COLORS[index % 7],
+        "marker": MARKERS[index % 7],
+        "gid": "skcredal",
+    }
+    return style | normalize_kwargs(given, Line2D)
+
+
+def model_name(estimator: Any, name: str | None) -> str:
+    """Return the given name, or the class of the estimator inside any wrappers."""
+    return type(final_estimator(estimator)).__name__ if name is None else name
+
+
+def class_names(labels: Any, n_classes: int) -> NDArray:
+    """Return a name for each column; by default its index."""
+    names = (
+        np.arange(n_classes) if labels is None else check_class_names(labels, "labels")
+    )
+    if len(names) != n_classes:
+        raise ValueError(
+            f"labels names {len(names)} classes, but there are {n_classes} columns."
+        )
+    return names
+
+
+def column_of(pos_label: Any, classes: NDArray) -> int:
+    """Return the column of `pos_label`; by default the last."""
+    if pos_label is None:
+        return len(classes) - 1
+    return int(label_codes(np.array([pos_label]), classes, "pos_label")[0])
+
+
+def as_credal_set(sets: Any) -> CredalSet:
+    """Accept a CredalSet, or the array that `predict_interval` returns."""
+    if isinstance(sets, CredalSet):
+        return sets
+    bounds = to_float_array(sets, "the intervals")
+    if bounds.ndim != 3 or bounds.shape[2] != 2:
+        raise ValueError(
+            "Expected a CredalSet or intervals of shape (n_samples, n_classes, 2), got "
+            f"shape {bounds.shape}."
+        )
+    return CredalSet(bounds[..., 0], bounds[..., 1])
+
+
+def before_and_after(model: Any, X: Any) -> tuple[NDArray, NDArray]:
+    """Return the probabilities that enter and leave a fitted calibrator's map."""
+    calibrator, X = unwrap(model, X)
+    return calibrator._map_scores(
+        X, lambda scores: scores.proba()
+    ), calibrator.predict_proba(X)

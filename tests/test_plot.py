@@ -1,0 +1,144 @@
+import sys
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial import ConvexHull
+from sklearn.calibration import calibration_curve
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import skcredal as sc
+from skcredal import metrics, plot
+from tests.estimators import CALIBRATORS, logistic, name_of
+from tests.scores import make_logits, make_proba, make_votes
+
+X, Y = make_logits(200)
+P = make_proba(200)[0]
+
+
+@pytest.fixture(autouse=True)
+def render_and_close():
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def test_reliability_equals_scikit_learn_and_skips_empty_bins():
+    p, y = np.repeat([0.12, 0.55, 0.93], 40), np.arange(120) % 3 == 0
+    display = plot.ReliabilityDisplay.from_predictions(y, p, n_bins=10)
+    assert_allclose(
+        display.lines_[0].get_data()[::-1], calibration_curve(y, p, n_bins=10)
+    )
+    assert [bar.get_height() for bar in display.count_ax_.patches] == [40, 40, 40]
+    low, high = display.curves[0].band
+    assert_allclose(
+        [low[1], high[1]],
+        0.55 + np.array([-1, 1]) * 1.645 * np.sqrt(0.55 * 0.45 / 40),
+        atol=0.03,
+    )
+
+
+def test_reliability_kinds_and_shared_axes():
+    model = logistic().fit(X, np.array(list("abc"))[Y])
+    labels = model.classes_[Y]
+    first = plot.ReliabilityDisplay.from_predictions(Y, {"one": P, "two": P})
+    assert f"ECE {metrics.top_label_ece(Y, P):.3f}" in first.lines_[0].get_label()
+    second = plot.ReliabilityDisplay.from_estimator(
+        model, X, labels, kind="classwise", ax=first.ax_
+    )
+    assert second.count_ax_ is first.count_ax_
+    assert len({line.get_color() for line in second.lines_}) == 3
+    one = plot.ReliabilityDisplay.from_estimator(model, X, labels, pos_label="b")
+    assert_array_equal(one.lines_[0].get_xydata(), second.lines_[1].get_xydata())
+    many = plot.ReliabilityDisplay.from_predictions(
+        *make_proba(400, 12)[::-1], kind="classwise"
+    )
+    assert len(many.ax_.get_legend().texts) == 2
+    with pytest.raises(ValueError, match="pos_label"):
+        plot.ReliabilityDisplay.from_predictions(Y, P, kind="binary")
+
+
+@pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
+def test_map_is_the_calibrators_function(cls):
+    votes, y = make_votes(200, 2)
+    model = cls("probabilities", cv=2).fit(votes, y)
+    for column in (0, 1):
+        x, curve = plot.CalibrationMapDisplay.from_estimator(
+            model, pos_label=column, latent=False
+        ).line_.get_data()
+        rows = np.c_[1 - x, x] if column else np.c_[x, 1 - x]
+        assert_allclose(curve, model.predict_proba(rows)[:, column], atol=1e-9)
+    points = plot.CalibrationMapDisplay.from_estimator(model, votes).line_.get_xydata()
+    assert_allclose(points, np.c_[votes[:, 1], model.predict_proba(votes)[:, 1]])
+
+
+@pytest.mark.parametrize("cls", [sc.HistogramBinning, sc.IMaxBinning], ids=name_of)
+@pytest.mark.parametrize("K", [2, 3])
+def test_bin_edges_are_where_the_map_steps(cls, K):
+    model = cls("probabilities", n_bins=4).fit(*make_votes(400, K, n_votes=20))
+    display = plot.CalibrationMapDisplay.from_estimator(model, pos_label=0)
+    steps = display.x[np.flatnonzero(np.diff(display.y))]
+    assert_allclose(np.sort(display.bin_edges), steps, atol=2e-3)
+
+
+def test_latent_function():
+    model = sc.GaussianProcessCalibration("logits").fit(X, Y)
+    display = plot.CalibrationMapDisplay.from_estimator(model)
+    assert_allclose([display.y, display.std], model.latent_function(display.x))
+    assert_allclose(
+        np.diff(display.reference[1]) / np.diff(display.x), 1 / model.temperature_
+    )
+
+
+def test_simplex_polygons_are_convex_and_arrows_end_at_the_predictions():
+    sets = sc.CredalSet([[0.1, 0.2, 0.1], [0, 0, 0]], [[0.5, 0.6, 0.6], [1, 1, 1]])
+    for polygon in plot.SimplexDisplay.from_predictions(sets).polygons_:
+        x, y = polygon.get_xy().T
+        area = abs(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2
+        assert area == pytest.approx(ConvexHull(polygon.get_xy()).volume)
+    assert area == pytest.approx(np.sqrt(3) / 4)
+    model = make_pipeline(FunctionTransformer(), sc.VennAbers("logits")).fit(X, Y)
+    display = plot.SimplexDisplay.from_estimator(model, X[:5])
+    arrows = display.arrows_
+    assert_allclose(
+        np.c_[arrows.X + arrows.U, arrows.Y + arrows.V], display.points_.get_offsets()
+    )
+    assert_allclose(display.before, P[:5])
+    with pytest.raises(ValueError, match="3 classes, but there are 4"):
+        plot.SimplexDisplay.from_predictions(make_proba(5, 4)[0])
+
+
+def test_intervals_and_rejection():
+    model = sc.CredalEnsembleClassifier(logistic(), random_state=0).fit(X, Y)
+    display = plot.CredalIntervalDisplay.from_estimator(model, X, row=3, top_k=2)
+    top = np.argsort(-model.predict_proba(X)[3])[:2]
+    assert_allclose(
+        np.c_[display.lower, display.upper], model.predict_interval(X)[3, top]
+    )
+    curve = metrics.accuracy_rejection_curve(
+        Y, model.predict(X), model.predict_uncertainty(X).total
+    )
+    assert_allclose(
+        plot.RejectionCurveDisplay.from_estimator(model, X, Y).line_.get_data(),
+        curve[:2],
+    )
+
+
+def test_ranking():
+    model = sc.CalibratorCV("logits", cv=2).fit(X, Y)
+    scores = model.cv_results_["mean_test_score"]
+    bars = plot.CalibratorRankingDisplay.from_estimator(model).bars_
+    assert_allclose(
+        [bar.get_width() for bar in bars],
+        np.sort(np.nanmax(scores) - scores[~np.isnan(scores)]),
+    )
+
+
+def test_missing_matplotlib_names_the_extra(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "matplotlib.pyplot", None)
+        with pytest.raises(ImportError, match=r"\[plot\]"):
+            plot.ReliabilityDisplay.from_predictions(Y, P)
