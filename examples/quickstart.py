@@ -12,20 +12,21 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 
-from skcredal import CreNetClassifier, TemperatureScaling
+from skcredal import CalibratorCV, CreNetClassifier
 
 X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 
 # %%
-# A forest's probabilities are too timid. Calibration mends them.
+# A forest's probabilities are too timid. Cross-validation picks the remedy.
 
 forest = RandomForestClassifier(random_state=0)
-model = TemperatureScaling(forest).fit(X_train, y_train)
+model = CalibratorCV(forest).fit(X_train, y_train)
 
 print("Calibrating a random forest: test log loss, lower is better")
 print(f"  before {log_loss(y_test, model.estimator_.predict_proba(X_test)):.3f}")
 print(f"  after  {log_loss(y_test, model.predict_proba(X_test)):.3f}")
+print(f"  best single method: {model.best_name_}")
 
 # %%
 # The ensemble trains on the digits 0 to 7, and then meets 8 and 9 too. Its intervals
