@@ -32,7 +32,8 @@ def describe_machine(options: Options) -> str:
     device = (
         "CPU" if options.device == "cpu" else torch.cuda.get_device_name(options.device)
     )
-    return f"{platform.machine()}, one thread, {device}, Python {platform.python_version()}, {versions}"
+    python = f"Python {platform.python_version()}"
+    return f"{platform.machine()}, one thread, {device}, {python}, {versions}"
 
 
 def main() -> None:

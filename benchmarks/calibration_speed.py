@@ -60,7 +60,9 @@ def run(options: Options) -> Iterator[str]:
         "probabilities", proba, y, {sc.HistogramBinning: ["netcal histogram"]}
     )
     rows[-1].append(peak_megabytes(sc.HistogramBinning("probabilities").fit, proba, y))
-    title = f"{n_rows:,} x {n_classes:,} synthetic float32 scores ({logits.nbytes / 1e6:.0f} MB)"
+    title = (
+        f"{n_rows:,} x {n_classes:,} synthetic float32 ({logits.nbytes / 1e6:.0f} MB)"
+    )
     yield table(title, [*HEADER, "Extra memory (MB)"], rows)
 
     logits, y = synthetic_logits(20_000 if options.quick else 1_000_000, 2)

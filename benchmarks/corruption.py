@@ -33,12 +33,8 @@ def small_cnn(side: int) -> nn.Module:
 def run(options: Options) -> Iterator[str]:
     if options.quick:
         pixels, labels = load_digits(return_X_y=True)
-        side, parts, y, y_test = (
-            8,
-            [pixels[::2] / 16, pixels[1::2] / 16],
-            labels[::2],
-            labels[1::2],
-        )
+        side, parts = 8, [pixels[::2] / 16, pixels[1::2] / 16]
+        y, y_test = labels[::2], labels[1::2]
     else:
         data = read("fashion_mnist_subset")
         side, parts = 28, [data["X_train"] / 255, data["X_test"][:2000] / 255]
@@ -78,5 +74,5 @@ def run(options: Options) -> Iterator[str]:
         [name, *(spread(c, 1, 100) for c in np.transpose(runs))]
         for name, runs in results.items()
     ]
-    title = "Clean accuracy, and epistemic AUROC against corrupted copies of the test images, %"
+    title = "Clean accuracy, and epistemic AUROC against corrupted test images, %"
     yield table(title, ["Model", "Accuracy", *corrupted], rows)

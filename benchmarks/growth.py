@@ -54,5 +54,5 @@ def run(options: Options) -> Iterator[str]:
         "`predict_proba` (MB)",
         "`predict_uncertainty` (MB)",
     ]
-    title = f"{N_CLASSES} classes; the last two columns are NumPy's peak beyond the output, for {n_new:,} rows"
+    title = f"{N_CLASSES} classes; MB beyond the output, for {n_new:,} rows"
     yield table(title, header, rows)

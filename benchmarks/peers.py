@@ -1,8 +1,8 @@
 """The peers' calibrators behind one interface: ``fit(source, X, y) -> predict``."""
 
-import contextlib
 import io
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any, Self
 
 import numpy as np
@@ -60,7 +60,7 @@ def _on_proba(
             return proba[:, 1] if binary_column and proba.shape[1] == 2 else proba
 
         model = build()
-        with contextlib.redirect_stdout(io.StringIO()):
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
             model.fit(prepare(X), y)
 
         def predict(scores: np.ndarray) -> np.ndarray:

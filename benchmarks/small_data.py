@@ -85,7 +85,7 @@ def run(options: Options) -> Iterator[str]:
             spread(means[-1] + (ours - best * means[-1]) / best.mean(), 2)
         )
     title = (
-        f"Test log loss over that of scikit-learn's best method, ± over {n_splits} splits. "
-        f"Mean {np.mean(means):.3f}, worst {max(means):.3f}."
+        f"Test log loss over that of scikit-learn's best method, ± over {n_splits} "
+        f"splits. Mean {np.mean(means):.3f}, worst {max(means):.3f}."
     )
     yield table(title, ["Data", *MODELS], [[case, *row] for case, row in cells.items()])

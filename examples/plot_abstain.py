@@ -4,7 +4,8 @@ Abstain under unequal costs
 
 Missing a malignant tumour costs far more than a needless treatment, and a second
 opinion costs least. With a cost matrix, a credal set picks the action whose worst
-expected cost is smallest.
+expected cost is smallest. That refers more patients than the expected cost of a point
+prediction would: it is the price of caution.
 """
 
 import matplotlib.pyplot as plt

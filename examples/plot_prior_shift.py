@@ -26,11 +26,12 @@ is_kept = np.random.default_rng(0).uniform(size=len(y_new)) < 0.7**y_new
 X_new, y_new = X_new[is_kept], y_new[is_kept]
 
 # %%
-# Both steps rely on calibrated probabilities.
+# Both steps rely on calibrated probabilities. One pseudo-row for each class keeps a
+# rare digit from being ruled out.
 
 proba = CalibratorCV(LogisticRegression()).fit(X_train, y_train).predict_proba(X_new)
 source = np.bincount(y_train) / len(y_train)
-estimate = estimate_prior(proba, source)
+estimate = estimate_prior(proba, source, alpha=1)
 adjusted = adjust_to_prior(proba, source, estimate)
 print(
     calibration_report(

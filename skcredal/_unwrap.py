@@ -49,9 +49,8 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
         if isinstance(model, Pipeline):
             for _, step in model.steps[:-1]:
                 # The samplers of imbalanced-learn act in fit only.
-                if step not in (None, "passthrough") and not hasattr(
-                    step, "fit_resample"
-                ):
+                is_sampler = hasattr(step, "fit_resample")
+                if step not in (None, "passthrough") and not is_sampler:
                     X = step.transform(X)
         elif not isinstance(model, FrozenEstimator):
             check_is_fitted(model)

@@ -248,11 +248,8 @@ def check_targets(
     labels = check_labels(y)
     check_same_length(num_rows(X), labels, "y")
     weight = check_sample_weight(sample_weight, len(labels))
-    return (
-        labels,
-        weight,
-        _seen_classes(labels if weight is None else labels[weight > 0]),
-    )
+    classes = _seen_classes(labels if weight is None else labels[weight > 0])
+    return labels, weight, classes
 
 
 def check_sample_weight(
@@ -294,6 +291,6 @@ def warn_if_not_counts(weight: NDArray) -> None:
     if mean < 0.1:
         warn(
             f"The mean sample_weight is {mean:.2g}. Weights are counts, so these "
-            f"{len(weight)} rows carry the evidence of {weight.sum():.2g}. If that is not "
-            "meant, rescale them: sample_weight / sample_weight.mean()."
+            f"{len(weight)} rows carry the evidence of {weight.sum():.2g}. If that "
+            "is not meant, rescale them: sample_weight / sample_weight.mean()."
         )

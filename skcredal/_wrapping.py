@@ -122,8 +122,8 @@ def route_fit_params(
     if weight is not None and not is_fixed and not is_weighted:
         warn(
             f"{type(estimator).__name__} takes no sample_weight, so it is fitted "
-            f"without, and only {type(wrapper).__name__}'s own part of the fit is weighted. "
-            "Repeat rows instead if the classifier should see the weights too."
+            f"without, and only {type(wrapper).__name__}'s own part of the fit is "
+            "weighted. Repeat rows instead if the classifier should see the weights."
         )
     return fit_params, split_params
 

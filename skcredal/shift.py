@@ -1,33 +1,37 @@
 """Probabilities under a change in how common each class is (prior or label shift)."""
 
+from numbers import Real
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._mixture import mixture_weights
 from ._probabilities import BASE_TOLERANCE, check_probabilities, sum_tolerance
+from ._sklearn_compat import Interval, validate_params
 from ._validation import check_sample_weight, to_float_array
 
 __all__ = ["adjust_to_prior", "estimate_prior"]
 
 
 def _check_prior(
-    prior: ArrayLike, name: str, n_classes: int, *, allow_zero: bool
+    prior: ArrayLike, name: str, n_classes: int, *, allow_zero: bool = False
 ) -> NDArray:
     shares = to_float_array(prior, name).astype(np.float64)
     if shares.shape != (n_classes,):
         raise ValueError(
-            f"{name} has shape {shares.shape}, but proba has {n_classes} classes. Give one "
-            "share for each, in the order of the columns."
+            f"{name} has shape {shares.shape}, but proba has {n_classes} classes. "
+            "Give one share for each, in the order of the columns."
         )
     tolerance = min(sum_tolerance(shares[None]), 20 * BASE_TOLERANCE)
     if not (shares.min() >= 0 and abs(shares.sum() - 1) <= tolerance):
         raise ValueError(
-            f"{name} must be non-negative and sum to 1, got {shares}. Divide counts by their sum."
+            f"{name} must be non-negative and sum to 1, got {shares}. Divide counts "
+            "by their sum."
         )
     if not allow_zero and not shares.all():
         raise ValueError(
-            f"{name} is 0 for column {shares.argmin()}, so the probabilities say nothing of "
-            "that class. Drop the column."
+            f"{name} is 0 for column {shares.argmin()}, so the probabilities say "
+            "nothing of that class. Drop the column."
         )
     return shares / shares.sum()
 
@@ -60,25 +64,30 @@ def adjust_to_prior(
     array([[0.9, 0.1]])
     """
     adjusted = check_probabilities(proba, "proba")
-    source = _check_prior(
-        source_prior, "source_prior", adjusted.shape[1], allow_zero=False
-    )
-    adjusted *= (
-        _check_prior(target_prior, "target_prior", len(source), allow_zero=True)
-        / source
-    )
+    source = _check_prior(source_prior, "source_prior", adjusted.shape[1])
+    target = _check_prior(target_prior, "target_prior", len(source), allow_zero=True)
+    adjusted *= target / source
     total = adjusted.sum(axis=1, keepdims=True)
     if not total.all():
         raise ValueError(
-            f"Row {total.argmin()} of proba allows only classes that target_prior rules out. "
-            "Calibrate first, which removes exact zeros, or give those classes a small share."
+            f"Row {total.argmin()} of proba allows only classes that target_prior "
+            "rules out. Calibrate first, which removes exact zeros, or give those "
+            "classes a small share."
         )
     adjusted /= total
     return adjusted
 
 
+@validate_params(
+    {"alpha": [Interval(Real, 0, None, closed="left")]},
+    prefer_skip_nested_validation=True,
+)
 def estimate_prior(
-    proba: ArrayLike, source_prior: ArrayLike, *, sample_weight: ArrayLike | None = None
+    proba: ArrayLike,
+    source_prior: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    alpha: float = 0.0,
 ) -> NDArray:
     """Estimate the class frequencies of unlabelled rows by maximum likelihood.
 
@@ -93,6 +102,9 @@ def estimate_prior(
         The class frequencies of the data that `proba` was calibrated on.
     sample_weight : array-like of shape (n_samples,), default=None
         How many times each row counts.
+    alpha : float, default=0.0
+        Pseudo-rows to add to each class. Maximum likelihood often gives a rare class
+        a share of 0, which rules it out for every row; 1 prevents that.
 
     Returns
     -------
@@ -111,11 +123,10 @@ def estimate_prior(
     array([0.75, 0.25])
     """
     likelihood = check_probabilities(proba, "proba")
-    source = _check_prior(
-        source_prior, "source_prior", likelihood.shape[1], allow_zero=False
-    )
+    source = _check_prior(source_prior, "source_prior", likelihood.shape[1])
     weight = check_sample_weight(sample_weight, len(likelihood), counts=False)
     weight = np.ones(len(likelihood)) if weight is None else weight
     likelihood /= source
     # The faint pull decides only what the rows cannot: it keeps the source's shares.
-    return mixture_weights(likelihood, weight / weight.sum(), 1e-8 * source)[0]
+    prior = 1e-8 * source + alpha / weight.sum()
+    return mixture_weights(likelihood, weight / weight.sum(), prior)[0]

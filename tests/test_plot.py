@@ -142,3 +142,12 @@ def test_missing_matplotlib_names_the_extra(monkeypatch):
         patch.setitem(sys.modules, "matplotlib.pyplot", None)
         with pytest.raises(ImportError, match=r"\[plot\]"):
             plot.ReliabilityDisplay.from_predictions(Y, P)
+
+
+@pytest.mark.parametrize("layout", ["constrained", "tight", None])
+def test_reliability_labels_stay_on_the_figure(layout):
+    figure, ax = plt.subplots(layout=layout)
+    display = plot.ReliabilityDisplay.from_predictions(Y, P, ax=ax)
+    figure.canvas.draw()
+    assert display.count_ax_.xaxis.label.get_window_extent().y0 >= 0
+    assert display.count_ax_.bbox.y1 < ax.bbox.y0

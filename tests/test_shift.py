@@ -66,3 +66,9 @@ def test_estimate_finds_the_truth_or_keeps_the_source():
 def test_refused(proba, source, target, message):
     with pytest.raises(ValueError, match=message):
         adjust_to_prior(proba, source, target)
+
+
+def test_pseudo_rows_are_added_to_the_counts():
+    proba = np.eye(3)[[0, 0, 0, 1]]
+    estimate = estimate_prior(proba, [0.2, 0.3, 0.5], alpha=1)
+    assert_allclose(estimate, np.array([4, 2, 1]) / 7, atol=1e-6)

@@ -20,12 +20,7 @@ from .._cross_fit import Split, check_groups, resolve_splits, routed_splitter
 from .._probabilities import as_score_matrix, normalize_rows
 from .._sklearn_compat import HasMethods, StrOptions
 from .._unwrap import has_method, predict_credal_set
-from .._validation import (
-    atomic_fit,
-    check_targets,
-    label_codes,
-    num_rows,
-)
+from .._validation import atomic_fit, check_targets, label_codes, num_rows
 from .._warnings import warn
 from .._wrapping import (
     inherit_features,
@@ -72,6 +67,7 @@ class BaseCalibrator(
     }
     _splits_by_groups = True
     _has_intervals = False
+    _input_: dict[str, Any]
 
     def __init__(
         self,
@@ -137,65 +133,25 @@ class BaseCalibrator(
         """
         labels, weight, seen = check_targets(X, y, sample_weight)
         # An outer calibrator that has fitted the floor under zeros passes it inwards.
-        log_floor = (
-            params.pop("_log_floor", None) if isinstance(self.estimator, str) else None
-        )
-        self._check_options(
-            len(seen) if self.classes is None else np.size(self.classes)
-        )
-        in_sample = isinstance(self.cv, str)
-        if in_sample and not _sources.reads_scores(self.estimator):
-            raise ValueError(
-                'cv="in_sample" only chains calibrators of precomputed scores: a '
-                "classifier is overconfident on its own training rows. Use cv=5."
-            )
+        is_precomputed = isinstance(self.estimator, str)
+        log_floor = params.pop("_log_floor", None) if is_precomputed else None
+        n_classes = len(seen) if self.classes is None else np.size(self.classes)
+        self._check_options(n_classes)
         fit_params, split_params = route_fit_params(
             self, self.estimator, weight, params
         )
 
         @cache
         def get_splits() -> list[Split]:
-            cv = 5 if in_sample else self.cv
+            cv = 5 if isinstance(self.cv, str) else self.cv
             return resolve_splits(cv, X, labels, weight, split_params)
 
-        method = None
-        if isinstance(self.estimator, str):
-            is_logits = self.estimator == "logits"
-            responses = [
-                _sources.precomputed_response(X, labels, self.classes, is_logits)
-            ]
-            columns = responses[0].columns
-            validate_data(self, X, skip_check_array=True, ensure_2d=False)
-            self.n_features_in_ = responses[0].values.shape[1]
-        else:
-            method = _sources.resolve_response_method(
-                self.estimator, self.response_method
-            )
-            is_logits = method == "decision_function"
-            is_scored_once = in_sample or isinstance(self.estimator, FrozenEstimator)
-            splits = [] if is_scored_once else get_splits()
-            self.estimator_, responses = _sources.classifier_responses(
-                self, X, labels, weight, splits, fit_params, method
-            )
-            columns = np.asarray(self.estimator_.classes_)
-            inherit_features(self, self.estimator_)
-
-        self.classes_ = np.sort(columns)
-        scores, tolerance = _sources.pool(
-            responses, self.classes_, is_logits, _sources.score_name(method)
-        )
-        index = np.arange(len(labels))
-        if responses[0].rows is not None:
-            index = np.concatenate([response.rows for response in responses])
-        elif weight is not None and not weight.all():
-            index = np.flatnonzero(weight)
-            scores = scores[index]
-            scores = replace(scores, has_zeros=scores.has_zeros and _any_zero(scores))
+        responses = self._fit_source(X, labels, weight, fit_params, get_splits)
+        scores, index = self._pool(responses, weight)
         codes = label_codes(labels[index], self.classes_)
         counts = np.ones(len(index)) if weight is None else weight[index]
-        if len(seen) < len(self.classes_) and not isinstance(
-            getattr(self, "estimator_", None), BaseCalibrator
-        ):
+        inner_warns = isinstance(getattr(self, "estimator_", None), BaseCalibrator)
+        if len(seen) < len(self.classes_) and not inner_warns:
             absent = np.setdiff1d(self.classes_, labels[index]).tolist()
             warn(
                 f"The calibration rows lack the classes {absent}. They keep their "
@@ -206,21 +162,65 @@ class BaseCalibrator(
             scores = fit_floor(scores, codes, counts)
         else:
             scores = replace(scores, log_floor=log_floor, add_floor=True)
-        self._input_: dict[str, Any] = {
-            "method": method,
-            "columns": columns,
-            "is_logits": is_logits,
-            "tolerance": tolerance,
-            "log_floor": scores.log_floor,
-            "add_floor": scores.add_floor,
-        }
+        self._input_ |= {"log_floor": scores.log_floor, "add_floor": scores.add_floor}
         groups = split_params.get("groups")
         if groups is not None:
             groups = check_groups(groups, len(labels))[index]
-        self._fit_rows(
-            CalibrationRows(scores, codes, counts, index, get_splits, groups)
-        )
+        rows = CalibrationRows(scores, codes, counts, index, get_splits, groups)
+        self._fit_rows(rows)
         return self
+
+    def _fit_source(
+        self,
+        X: Any,
+        y: NDArray,
+        weight: NDArray | None,
+        fit_params: dict[str, Any],
+        get_splits: Callable[[], list[Split]],
+    ) -> list[_sources.Response]:
+        """Get the scores to calibrate on, and record how to get those of new rows."""
+        source, in_sample = self.estimator, isinstance(self.cv, str)
+        if in_sample and not _sources.reads_scores(source):
+            raise ValueError(
+                'cv="in_sample" only chains calibrators of precomputed scores: a '
+                "classifier is overconfident on its own training rows. Use cv=5."
+            )
+        if isinstance(source, str):
+            method, is_logits = None, source == "logits"
+            responses = [_sources.precomputed_response(X, y, self.classes, is_logits)]
+            columns = responses[0].columns
+            validate_data(self, X, skip_check_array=True, ensure_2d=False)
+            self.n_features_in_ = responses[0].values.shape[1]
+        else:
+            method = _sources.resolve_response_method(source, self.response_method)
+            is_logits = method == "decision_function"
+            is_scored_once = in_sample or isinstance(source, FrozenEstimator)
+            splits = [] if is_scored_once else get_splits()
+            self.estimator_, responses = _sources.classifier_responses(
+                self, X, y, weight, splits, fit_params, method
+            )
+            columns = np.asarray(self.estimator_.classes_)
+            inherit_features(self, self.estimator_)
+        self.classes_ = np.sort(columns)
+        self._input_ = {"method": method, "columns": columns, "is_logits": is_logits}
+        return responses
+
+    def _pool(
+        self, responses: list[_sources.Response], weight: NDArray | None
+    ) -> tuple[Scores, NDArray]:
+        """Return the checked scores of the rows that count, and their positions."""
+        spec = self._input_
+        name = _sources.score_name(spec["method"])
+        scores, spec["tolerance"] = _sources.pool(
+            responses, self.classes_, spec["is_logits"], name
+        )
+        if responses[0].rows is not None:
+            return scores, np.concatenate([response.rows for response in responses])
+        if weight is None or weight.all():
+            return scores, np.arange(len(scores))
+        index = np.flatnonzero(weight)
+        scores = scores[index]
+        return replace(scores, has_zeros=scores.has_zeros and _any_zero(scores)), index
 
     def _read(self, values: NDArray, first_row: int = 0) -> Scores:
         """Check new scores, and treat them as those in `fit` were."""
@@ -299,9 +299,7 @@ class BaseCalibrator(
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
-        best = self._map_scores(
-            X, lambda scores: self._apply_map(scores).argmax(axis=1)
-        )
+        best = self._map_scores(X, lambda part: self._apply_map(part).argmax(axis=1))
         return self.classes_[best]
 
     def to_json(self) -> str:

@@ -64,9 +64,8 @@ class BayesianBinning(StepCalibrator):
         total, positive = (count - below(count) for count in problem.up_to(upper))
         middle = np.clip((below(upper) + upper) / 2, 1e-12, 1 - 1e-12)
         a, b = 2 * middle / size, 2 * (1 - middle) / size
-        evidence = betaln(a + positive, b + np.maximum(total - positive, 0)) - betaln(
-            a, b
-        )
+        negative = np.maximum(total - positive, 0)
+        evidence = betaln(a + positive, b + negative) - betaln(a, b)
         posterior = softmax(np.add.reduceat(evidence, starts))
         rate = (a + positive) / (a + b + total)
 

@@ -31,7 +31,7 @@ class SortedProblem:
         return self.score[np.maximum(index, 0)]
 
     def up_to(self, edges: NDArray) -> tuple[NDArray, NDArray]:
-        """Return the weight of all rows, and of the positives, at or below each edge."""
+        """Weigh all rows, and the positives, at or below each edge."""
 
         def weigh(score: NDArray, cumulative: NDArray | None) -> NDArray:
             count = np.searchsorted(score, edges, side="right")

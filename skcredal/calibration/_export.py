@@ -32,11 +32,8 @@ _INPUT_TYPES = {
 def _known_classes() -> dict[str, type[BaseCalibrator]]:
     from .. import calibration
 
-    members = [
-        Uncalibrated,
-        *(getattr(calibration, name) for name in calibration.__all__),
-    ]
-    return {cls.__name__: cls for cls in members if isinstance(cls, type)}
+    public = (getattr(calibration, name) for name in calibration.__all__)
+    return {c.__name__: c for c in (Uncalibrated, *public) if isinstance(c, type)}
 
 
 def _is_fitted_name(name: str) -> bool:
@@ -129,9 +126,8 @@ def _decode(value: Any) -> Any:
         return _decode_calibrator(value["calibrator"])
     if "array" in value:
         dtype = {"float": np.float64, "int": np.int64, "bool": np.bool_, "str": np.str_}
-        return np.array(_decode(value["array"]), dtype[value["dtype"]]).reshape(
-            value["shape"]
-        )
+        flat: np.ndarray = np.array(_decode(value["array"]), dtype[value["dtype"]])
+        return flat.reshape(value["shape"])
     if "items" in value:
         return {key: _decode(item) for key, item in value["items"]}
     return float(value["float"])
@@ -257,7 +253,7 @@ def from_json(text: str | bytes) -> BaseCalibrator:
         ValueError,
     ) as error:
         raise ValueError(
-            f"The JSON cannot be loaded: {type(error).__name__}: {error}. It was damaged "
-            "or edited; export the calibrator again."
+            f"The JSON cannot be loaded: {type(error).__name__}: {error}. It was "
+            "damaged or edited; export the calibrator again."
         ) from None
     return model

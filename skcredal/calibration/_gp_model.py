@@ -176,7 +176,7 @@ def _best_amplitude(point: Evaluation, values: NDArray) -> float:
 def fit_mode(
     data: GridData, n_inducing: int, length_scale: float, is_full: bool, start: NDArray
 ) -> Posterior:
-    """Alternate between the amplitude and Newton steps to the mode, from a table of f."""
+    """Alternate between the amplitude and Newton steps, from a table of f."""
     features, residual = kernel_tables(n_inducing, length_scale)
     eye = np.eye(n_inducing)
     values = np.linalg.solve(features.T @ features + 1e-2 * eye, features.T @ start)

@@ -122,8 +122,8 @@ class IMaxBinning(BinningCalibrator):
         )
         if (times != 1).any() or not all(map(len, groups)):
             raise ValueError(
-                "The groups in shared must not be empty and must name every class once; "
-                f"missing or repeated: {self.classes_[times != 1].tolist()}."
+                "The groups in shared must not be empty and must name every class "
+                f"once; missing or repeated: {self.classes_[times != 1].tolist()}."
             )
         map_index = np.empty(n_classes, dtype=np.intp)
         for index, group in enumerate(groups):

@@ -47,13 +47,8 @@ class InnerData(NamedTuple):
     def build(
         cls, scores: Scores, y: NDArray, weight: NDArray, groups: NDArray | None = None
     ) -> Self:
-        return cls(
-            raw_logits(scores),
-            y,
-            weight,
-            scores.log_floor if scores.add_floor else None,
-            groups,
-        )
+        log_floor = scores.log_floor if scores.add_floor else None
+        return cls(raw_logits(scores), y, weight, log_floor, groups)
 
     def fit(
         self, calibrator: BaseCalibrator, rows: Any = slice(None)

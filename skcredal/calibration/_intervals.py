@@ -13,8 +13,6 @@ def move_bound(bound: NDArray, before: NDArray, after: NDArray) -> NDArray:
 
     A bound that equalled the prediction still does; otherwise 0 and 1 stay.
     """
-    shift = logit(np.clip(after, _EDGE, 1 - _EDGE)) - logit(
-        np.clip(before, _EDGE, 1 - _EDGE)
-    )
+    start, end = (logit(np.clip(p, _EDGE, 1 - _EDGE)) for p in (before, after))
     is_point = np.abs(bound - before) <= 1e-12 * before
-    return np.where(is_point, after, expit(logit(bound) + shift))
+    return np.where(is_point, after, expit(logit(bound) + (end - start)))

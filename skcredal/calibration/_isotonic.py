@@ -74,8 +74,8 @@ class IsotonicCalibration(OneVsRestCalibrator):
     --------
     >>> from skcredal import IsotonicCalibration
     >>> scores, y = [0, 0.25, 0.25, 0.5, 0.75], [0, 0, 1, 0, 1]
-    >>> model = IsotonicCalibration("probabilities", interpolation="step").fit(scores, y)
-    >>> model.predict_proba(scores)[:, 1].round(2)
+    >>> model = IsotonicCalibration("probabilities", interpolation="step")
+    >>> model.fit(scores, y).predict_proba(scores)[:, 1].round(2)
     array([0.  , 0.33, 0.33, 0.33, 1.  ])
     """
 
@@ -123,8 +123,7 @@ class IsotonicCalibration(OneVsRestCalibrator):
 
         if self.interpolation == "step":
             return self._each_map(score, step)
-        first, last = np.array([t[[0, -1]] for t in self.thresholds_])[
-            self.map_index_
-        ].T
+        ends = np.array([knots[[0, -1]] for knots in self.thresholds_])
+        first, last = ends[self.map_index_].T
         tail = _TAIL_SLOPE * np.arcsinh(score - np.clip(score, first, last))
         return sigmoid(self._each_map(score, line) + tail)

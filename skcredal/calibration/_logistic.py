@@ -135,11 +135,8 @@ def newton(
         step[active[~is_better]] /= 4
         moved = active[is_better]
         gradient, hessian = gradient[is_better], hessian[is_better]
-        coef[moved], best[moved], hessians[moved] = (
-            trial[is_better],
-            loss[is_better],
-            hessian,
-        )
+        coef[moved], best[moved] = trial[is_better], loss[is_better]
+        hessians[moved] = hessian
         damped = hessian * (1 + 1e-13 * eye)
         step[moved] = -np.linalg.solve(damped, gradient[:, :, None])[:, :, 0]
         gain = -np.einsum("mf,mf->m", gradient, step[moved])

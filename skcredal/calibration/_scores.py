@@ -75,9 +75,8 @@ class Scores:
         if self.is_logits and not (self.has_zeros or self.add_floor):
             return self._floats(dtype)
         if self.add_floor and self.log_floor > -700:
-            return np.log(self.proba() + np.exp(self.log_floor)).astype(
-                dtype, copy=False
-            )
+            floored = self.proba() + np.exp(self.log_floor)
+            return np.log(floored).astype(dtype, copy=False)
         logits = self.raw_log_proba()
         if self.add_floor:
             return np.logaddexp(logits, self.log_floor).astype(dtype, copy=False)

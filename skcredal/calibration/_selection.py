@@ -1,66 +1,30 @@
 """Cross-validated choice and blending of calibrators."""
 
 from collections.abc import Callable
-from time import perf_counter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import rankdata
-from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from .._docs import fill_docstring
 from .._mixture import mixture_weights
-from .._numerics import at_labels, inside
+from .._numerics import inside
 from ..metrics import get_scorer, get_scorer_names
 from ._base import BaseCalibrator, CalibrationRows
 from ._candidates import check_candidates, default_candidates
 from ._inner import InnerData, raw_logits
 from ._scores import Scores
 from ._selection_folds import selection_folds
+from ._selection_trials import HeldOut, run_trial
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
 # Each candidate's pseudo-count in the blend, and the least share that is kept.
 _BLEND_PRIOR = 0.3
 _LEAST_SHARE = 0.01
-
-
-class _Echo(ClassifierMixin, BaseEstimator):
-    """Shows held-out probabilities to a scorer as a classifier's output."""
-
-    def __init__(self, classes: NDArray) -> None:
-        self.classes = self.classes_ = classes
-
-    def predict_proba(self, X: NDArray) -> NDArray:
-        return X
-
-    def predict(self, X: NDArray) -> NDArray:
-        return self.classes_[X.argmax(axis=1)]
-
-
-class _Trial(NamedTuple):
-    """One candidate on one fold. `proba` is kept only if a scorer needs it."""
-
-    likelihood: NDArray
-    proba: NDArray | None
-    seconds: float
-
-
-def _try(
-    candidate: BaseCalibrator, data: InnerData, fold: tuple, keep_proba: bool
-) -> _Trial:
-    train, test = fold
-    start = perf_counter()
-    model = data.fit(candidate, train)
-    seconds = perf_counter() - start
-    proba = model.predict_proba(data.logits[test])
-    likelihood = np.maximum(at_labels(proba, data.y[test]), np.finfo(np.float64).eps)
-    return _Trial(likelihood, proba if keep_proba else None, seconds)
 
 
 @fill_docstring
@@ -181,85 +145,44 @@ class CalibratorCV(BaseCalibrator):
         return list(tqdm(results, desc=label, total=len(tasks), unit="fit"))
 
     def _fit_rows(self, rows: CalibrationRows) -> None:
-        candidates, notes = default_candidates(
-            rows.scores.values.shape, rows.weight.sum()
-        )
-        if self.candidates is not None:
+        if self.candidates is None:
+            shape = rows.scores.values.shape
+            candidates, notes = default_candidates(shape, rows.weight.sum())
+        else:
             candidates, notes = check_candidates(self.candidates), {}
         names = [name for name in candidates if name not in notes]
         data = InnerData.build(rows.scores, rows.y, rows.weight, rows.groups)
         folds, scorer = selection_folds(rows), self._get_scorer()
-        trials = self._run(
-            [
-                delayed(_try)(candidates[n], data, f, scorer is not None)
-                for n in names
-                for f in folds
-            ],
-            "Cross-validating",
-        )
-        by_name = [
-            trials[i : i + len(folds)] for i in range(0, len(trials), len(folds))
+        tasks = [
+            delayed(run_trial)(candidates[name], data, fold, scorer is not None)
+            for name in names
+            for fold in folds
         ]
+        trials = self._run(tasks, "Cross-validating")
+        held_out = HeldOut(trials, folds, data, self.classes_, scorer)
 
-        held_out = np.concatenate([test for _, test in folds])
-        y, weight = self.classes_[rows.y[held_out]], rows.weight[held_out]
-        likelihood = np.column_stack(
-            [np.concatenate([t.likelihood for t in ts]) for ts in by_name]
-        )
-        outputs = list(likelihood.T)
-        if scorer is not None:
-            outputs = [np.concatenate([t.proba for t in ts]) for ts in by_name]
-
-        def score(output: NDArray, part: Any = slice(None)) -> float:
-            if scorer is None:
-                return float(np.average(np.log(output[part]), weights=weight[part]))
-            weights = {} if (weight == 1).all() else {"sample_weight": weight[part]}
-            with config_context(enable_metadata_routing=False):
-                return scorer(_Echo(self.classes_), output[part], y[part], **weights)
-
-        pooled = np.array([score(output) for output in outputs])
-        if np.isnan(pooled).any():
+        scores = held_out.scores
+        if np.isnan(scores).any():
             raise ValueError(
                 f"scoring={self.scoring!r} gave NaN on the held-out rows. Use another."
             )
-        best = int(np.argmax(pooled >= pooled.max() - _NEAR_TIE * abs(pooled.max())))
+        best = int(np.argmax(scores >= scores.max() - _NEAR_TIE * abs(scores.max())))
         shares = np.eye(len(names))[best]
         if self.blend:
-            blend = _blend(likelihood, weight)
-            if scorer is None or score(np.tensordot(blend, outputs, 1)) >= pooled[best]:
+            blend = _blend(held_out.likelihood, held_out.weight)
+            if scorer is None or held_out.score_mixture(blend) >= scores[best]:
                 shares = blend
 
-        self.best_name_, self.best_score_ = names[best], float(pooled[best])
+        self.best_name_, self.best_score_ = names[best], float(scores[best])
         order = np.argsort(-shares, kind="stable")
         self.weights_ = {names[i]: float(shares[i]) for i in order if shares[i]}
         used = list(dict.fromkeys([self.best_name_, *self.weights_]))
-        refitted = self._run(
-            [delayed(data.fit)(candidates[n]) for n in used], "Refitting"
-        )
-        self.calibrators_ = dict(zip(used, refitted, strict=True))
+        tasks = [delayed(data.fit)(candidates[name]) for name in used]
+        self.calibrators_ = dict(zip(used, self._run(tasks, "Refitting"), strict=True))
 
-        parts = np.split(
-            np.arange(len(y)), np.cumsum([len(test) for _, test in folds])[:-1]
-        )
-        columns = {
-            "mean_test_score": pooled,
-            "rank_test_score": rankdata(-pooled, method="min"),
-            "weight": shares,
-            "mean_fit_time": np.array(
-                [np.mean([t.seconds for t in ts]) for ts in by_name]
-            ),
-        }
-        per_fold = np.array(
-            [[_or_nan(score, o, part) for o in outputs] for part in parts]
-        )
-        columns["std_test_score"] = per_fold.std(axis=0)
-        columns |= {f"split{i}_test_score": row for i, row in enumerate(per_fold)}
-        notes[names[pooled.argmax()]] = "best score"
-        if best != pooled.argmax():
-            notes[self.best_name_] = (
-                "chosen: simpler, and within 0.2% of the best score"
-            )
-        self.cv_results_ = _table(list(candidates), names, columns, notes)
+        notes[self.best_name_] = "chosen: simpler, and within 0.2% of the best score"
+        notes[names[scores.argmax()]] = "best score"
+        self.cv_results_ = held_out.table(list(candidates), names, shares, notes)
 
     def _apply_map(self, scores: Scores) -> NDArray:
         logits, proba = raw_logits(scores), np.zeros(scores.values.shape)
@@ -273,29 +196,3 @@ def _blend(likelihood: NDArray, weight: NDArray) -> NDArray:
     shares = mixture_weights(likelihood, weight, _BLEND_PRIOR)[0]
     shares[shares < min(_LEAST_SHARE, shares.max())] = 0
     return shares / shares.sum()
-
-
-def _or_nan(score: Callable[..., float], *args: Any) -> float:
-    """Score one fold; a metric such as the AUC is undefined on a tiny one."""
-    try:
-        return score(*args)
-    except ValueError:
-        return np.nan
-
-
-def _table(
-    everyone: list[str],
-    tried: list[str],
-    columns: dict[str, NDArray],
-    notes: dict[str, str],
-) -> dict[str, NDArray]:
-    """Add rows for the candidates that were left out, and the notes."""
-    is_tried = np.isin(everyone, tried)
-    table = {"name": np.array(everyone)}
-    for key, values in columns.items():
-        fill = {"rank_test_score": len(tried) + 1, "weight": 0.0}.get(key, np.nan)
-        table[key] = np.full(len(everyone), fill)
-        table[key][is_tried] = values
-        if key == "weight":
-            table["note"] = np.array([notes.get(name, "") for name in everyone])
-    return table

@@ -133,16 +133,8 @@ def classifier_responses(
         check_is_fitted(model)
     else:
         model = name_inner_columns(model, np.unique(y) if named is None else named)
-        model, folds = cross_fit(
-            model,
-            X,
-            y,
-            weight,
-            splits,
-            params,
-            partial(respond, method),
-            calibrator.n_jobs,
-        )
+        score, n_jobs = partial(respond, method), calibrator.n_jobs
+        model, folds = cross_fit(model, X, y, weight, splits, params, score, n_jobs)
     columns = np.asarray(model.classes_)
     if named is not None and set(check_class_names(named, "classes")) != set(columns):
         raise ValueError(

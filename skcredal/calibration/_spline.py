@@ -139,10 +139,7 @@ class SplineCalibration(OneVsRestCalibrator):
 
     def _apply_binary(self, score: NDArray) -> NDArray:
         maps = self.map_index_
-        values, second = (
-            self.knot_values_[maps, :, None],
-            self.knot_curvatures_[maps, :, None],
-        )
-        return sigmoid(
-            _interpolate(self.knots_[maps], values, second, score.T)[:, :, 0].T
-        )
+        values = self.knot_values_[maps, :, None]
+        second = self.knot_curvatures_[maps, :, None]
+        log_odds = _interpolate(self.knots_[maps], values, second, score.T)
+        return sigmoid(log_odds[:, :, 0].T)

@@ -1,5 +1,7 @@
 """Inductive Venn-Abers prediction."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
@@ -89,17 +91,12 @@ class VennAbers(OneVsRestCalibrator):
     def _bounds(self, score: NDArray) -> tuple[NDArray, NDArray]:
         # A score equal to a threshold pools with it: from above as a negative, and
         # from below as a positive.
-        def lower(m: int, x: NDArray) -> NDArray:
-            return self.lower_values_[m][
-                np.searchsorted(self.thresholds_[m], x, "right")
-            ]
+        def look_up(tables: list[NDArray], side: Any) -> NDArray:
+            return self._each_map(
+                score, lambda m, x: tables[m][self.thresholds_[m].searchsorted(x, side)]
+            )
 
-        def upper(m: int, x: NDArray) -> NDArray:
-            return self.upper_values_[m][
-                np.searchsorted(self.thresholds_[m], x, "left")
-            ]
-
-        return self._each_map(score, lower), self._each_map(score, upper)
+        return look_up(self.lower_values_, "right"), look_up(self.upper_values_, "left")
 
     def _apply_binary(self, score: NDArray) -> NDArray:
         lower, upper = self._bounds(score)

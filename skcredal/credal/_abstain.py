@@ -34,9 +34,8 @@ from ._set import CredalSet, Uncertainty
 
 
 def _respond(kind: str, measure: str, model: Any, X: Any) -> tuple[NDArray, NDArray]:
-    return shorten(uncertainty_of(kind, measure, model, X)), np.asarray(
-        model.predict(X)
-    )
+    score = shorten(uncertainty_of(kind, measure, model, X))
+    return score, np.asarray(model.predict(X))
 
 
 def _estimator_has(method: str) -> Callable[[Any], bool]:
@@ -216,9 +215,9 @@ class AbstainingClassifier(
             self.target_met_ = bool(len(feasible))
             if not self.target_met_:
                 warn(
-                    f"max_risk={self.max_risk} cannot be met: the held-out rows support no "
-                    f"error rate below {risk.min():.3g}, so every row is abstained on. "
-                    "Raise max_risk, add rows or use a better classifier."
+                    f"max_risk={self.max_risk} cannot be met: the held-out rows "
+                    f"support no error rate below {risk.min():.3g}, so every row is "
+                    "abstained on. Raise max_risk, add rows or use a better classifier."
                 )
                 self.threshold_, self.coverage_, self.risk_ = -np.inf, 0.0, np.nan
                 return
@@ -242,10 +241,8 @@ class AbstainingClassifier(
             True where the uncertainty is above `threshold_`.
         """
         check_is_fitted(self)
-        return (
-            uncertainty_of(self.uncertainty, self.measure, self.estimator_, X)
-            > self.threshold_
-        )
+        score = uncertainty_of(self.uncertainty, self.measure, self.estimator_, X)
+        return score > self.threshold_
 
     def predict(self, X: Any) -> NDArray:
         """Predict a class for every row, also for those to abstain on.

@@ -24,13 +24,11 @@ def check_bounds(lower: NDArray, upper: NDArray) -> None:
     check_finite_rows(upper, "upper")
     for rows in row_chunks(len(lower), 32 * lower.shape[1]):
         low, high = lower[rows], upper[rows]
+        is_crossed = low > high + ROUNDING
+        is_outside = (low < -ROUNDING) | (high > 1 + ROUNDING)
         problems = {
-            "a lower bound exceeds its upper bound": (low > high + ROUNDING).any(
-                axis=1
-            ),
-            "a bound is outside [0, 1]": (
-                (low < -ROUNDING) | (high > 1 + ROUNDING)
-            ).any(axis=1),
+            "a lower bound exceeds its upper bound": is_crossed.any(axis=1),
+            "a bound is outside [0, 1]": is_outside.any(axis=1),
             "the lower bounds sum to more than 1": low.sum(axis=1) > 1 + ROUNDING,
             "the upper bounds sum to less than 1": high.sum(axis=1) < 1 - ROUNDING,
         }
@@ -58,6 +56,13 @@ def tighten(lower: NDArray, upper: NDArray) -> None:
     np.copyto(lower, floor, where=floor > lower + _NOISE)
     np.copyto(upper, cap, where=cap < upper - _NOISE)
     np.maximum(upper, lower, out=upper)
+
+
+def mix_with_vacuous(
+    lower: NDArray, upper: NDArray, share: NDArray | float
+) -> tuple[NDArray, NDArray]:
+    """Hand a `share` of each row's belief to the set of all distributions."""
+    return (1 - share) * lower, upper + share * (1 - upper)
 
 
 def intersection_probability(lower: NDArray, upper: NDArray) -> NDArray:

@@ -20,6 +20,11 @@ def lower_expectation(lower: NDArray, upper: NDArray, values: NDArray) -> NDArra
     return (lower * values).sum(axis=1) + (added * ordered).sum(axis=1)
 
 
+def upper_expectation(lower: NDArray, upper: NDArray, values: NDArray) -> NDArray:
+    """Maximise ``q @ values``."""
+    return -lower_expectation(lower, upper, -values)
+
+
 def lower_costs(lower: NDArray, upper: NDArray, costs: NDArray) -> NDArray:
     """Return the smallest expected cost of each action, shape (n, n_actions)."""
     return np.stack([lower_expectation(lower, upper, c) for c in costs], axis=1)

@@ -31,6 +31,7 @@ from .._wrapping import (
     rows_that_count,
 )
 from . import _members
+from ._bounds import mix_with_vacuous
 from ._mixin import CredalMixin
 from ._set import CredalSet
 
@@ -157,8 +158,9 @@ class CredalEnsembleClassifier(
             return
         if isinstance(self.estimator, FrozenEstimator) or is_pairwise(self.estimator):
             raise ValueError(
-                "A frozen classifier or one on a precomputed kernel cannot be bootstrapped. "
-                "Pass it unfrozen and on features, or pass an ensemble or a list of models."
+                "A frozen classifier or one on a precomputed kernel cannot be "
+                "bootstrapped. Pass it unfrozen and on features, or pass an ensemble "
+                "or a list of models."
             )
         fit_params, _ = route_fit_params(self, self.estimator, None, params)
         n_copies = self.n_members * (
@@ -208,16 +210,12 @@ class CredalEnsembleClassifier(
 
     def _layout(self) -> tuple[int, bool]:
         """Return the number of members, and whether they are pools of trees."""
-        parts, is_pooled = (
-            self.estimators_,
-            not isinstance(self.estimator, list | tuple),
-        )
+        parts = self.estimators_
+        is_pooled = not isinstance(self.estimator, list | tuple)
         if len(parts) == 1:
             ensemble = final_estimator(parts[0])
-            parts, is_pooled = (
-                ensemble.estimators_,
-                not isinstance(ensemble, VotingClassifier),
-            )
+            parts = ensemble.estimators_
+            is_pooled = not isinstance(ensemble, VotingClassifier)
         if not is_pooled:
             return len(parts), False
         are_trees = _members.is_tree(parts[0])
@@ -243,12 +241,8 @@ class CredalEnsembleClassifier(
 
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
         for members, _, dissent in self._pooled_chunks(X, with_dissent=True):
-            doubt = dissent**3
-            lower, upper = (
-                (1 - doubt) * members.min(axis=0),
-                (1 - doubt) * members.max(axis=0),
-            )
-            yield CredalSet(lower, upper + doubt)
+            envelope = members.min(axis=0), members.max(axis=0)
+            yield CredalSet(*mix_with_vacuous(*envelope, dissent**3))
 
     def predict_proba(self, X: Any) -> NDArray:
         """Predict the mean of the members' probabilities.

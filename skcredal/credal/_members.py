@@ -55,11 +55,9 @@ def ensemble_votes(ensemble: Any, X: Any) -> Iterator[Vote]:
     # Their members are trained on the indices of the classes.
     codes = np.arange(len(ensemble.classes_))
     if isinstance(ensemble, VotingClassifier):
-        weights = (
-            np.ones(len(ensemble.estimators))
-            if ensemble.weights is None
-            else ensemble.weights
-        )
+        weights = ensemble.weights
+        if weights is None:
+            weights = np.ones(len(ensemble.estimators))
         for (name, member), weight in zip(ensemble.estimators, weights, strict=True):
             if member != "drop" and weight > 0:
                 yield vote(ensemble.named_estimators_[name], X, codes, weight)
@@ -101,13 +99,10 @@ def pool_votes(
     weights = np.zeros(n_pools)
     for index, (proba, columns, weight) in enumerate(votes):
         if index == 0:
-            sums, ballots = (
-                np.zeros((n_pools, len(proba), n_classes)),
-                np.zeros((len(proba), n_classes)),
-            )
-        where: Any = (
-            slice(None) if np.array_equal(columns, np.arange(n_classes)) else columns
-        )
+            sums = np.zeros((n_pools, len(proba), n_classes))
+            ballots = np.zeros((len(proba), n_classes))
+        has_all = np.array_equal(columns, np.arange(n_classes))
+        where: Any = slice(None) if has_all else columns
         sums[index % n_pools][:, where] += weight * np.asarray(proba)
         weights[index % n_pools] += weight
         if with_dissent:

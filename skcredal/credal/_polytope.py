@@ -59,15 +59,15 @@ class _Program:
             status = str(error)
         if status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
             raise ValueError(
-                f"The constraints are infeasible in row {row}: no distribution within its "
-                "intervals has A @ p <= b. Relax b, or leave that row out."
+                f"The constraints are infeasible in row {row}: no distribution within "
+                "its intervals has A @ p <= b. Relax b, or leave that row out."
             )
         if status == cp.OPTIMAL_INACCURATE:
             warn(f"Row {row} was solved only to about 1e-4.", ConvergenceWarning)
         elif status != cp.OPTIMAL:
             raise RuntimeError(
-                f"The solver failed on row {row} ({status}). Check for constraints that "
-                "nearly contradict each other."
+                f"The solver failed on row {row} ({status}). Check for constraints "
+                "that nearly contradict each other."
             )
         return np.clip(np.asarray(self.point.value), 0, 1)
 
@@ -163,9 +163,8 @@ class CredalPolytope:
             b=limits / scale,
         )
         program = _Program(self._data, "linear")
-        for row in np.flatnonzero(
-            ~self.contains(credal_set.intersection_probability(), tol=1e-12)
-        ):
+        is_feasible = self.contains(credal_set.intersection_probability(), tol=1e-12)
+        for row in np.flatnonzero(~is_feasible):
             program.solve(row, np.zeros(n_classes))
         return self
 
@@ -181,7 +180,7 @@ class CredalPolytope:
         return "CredalPolytope(n_samples={}, n_classes={})".format(*self._shape)
 
     def _minima(self, values: NDArray) -> NDArray:
-        """Minimise each of several expectations, given as (n_samples, any, n_classes)."""
+        """Minimise several expectations, given as (n_samples, any, n_classes)."""
         if "vertices" in self._data:
             return (values @ self._data["vertices"].transpose(0, 2, 1)).min(axis=2)
         program, minima = _Program(self._data, "linear"), np.empty(values.shape[:2])
@@ -195,9 +194,8 @@ class CredalPolytope:
     @cached_property
     def _bounds(self) -> tuple[NDArray, NDArray]:
         if "vertices" in self._data:
-            return self._data["vertices"].min(axis=1), self._data["vertices"].max(
-                axis=1
-            )
+            vertices = self._data["vertices"]
+            return vertices.min(axis=1), vertices.max(axis=1)
         eye = np.eye(self._shape[1])
         signs = np.broadcast_to(np.r_[eye, -eye], (len(self), 2 * len(eye), len(eye)))
         lower, upper = np.hsplit(np.abs(self._minima(signs)), 2)
@@ -235,8 +233,9 @@ class CredalPolytope:
         """
         if "vertices" not in self._data:
             raise TypeError(
-                "Lower entropy needs the vertices, which from_constraints does not give. "
-                "CredalSet(polytope.lower, polytope.upper).lower_entropy() bounds it."
+                "Lower entropy needs the vertices, which from_constraints does not "
+                "give. CredalSet(polytope.lower, polytope.upper).lower_entropy() "
+                "bounds it."
             )
         return entropy(self._data["vertices"]).min(axis=1)
 

@@ -34,8 +34,8 @@ def check_ranking(model: Any, kind: str, measure: str | None) -> None:
         )
     if not (hasattr(model, "predict_proba") or hasattr(model, "decision_function")):
         raise TypeError(
-            f"{name} has no predict_proba or decision_function to rank rows by. Wrap it "
-            "in CredalEnsembleClassifier."
+            f"{name} has no predict_proba or decision_function to rank rows by. Wrap "
+            "it in CredalEnsembleClassifier."
         )
 
 

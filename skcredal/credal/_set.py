@@ -271,19 +271,17 @@ class CredalSet:
             The extremes of ``q @ values``.
         """
         array = check_row_values(values, "values", self._lower.shape)
-        return self._by_chunks(_decision.lower_expectation, array), self._by_chunks(
-            lambda low, high, v: -_decision.lower_expectation(low, high, -v), array
-        )
+        smallest = self._by_chunks(_decision.lower_expectation, array)
+        return smallest, self._by_chunks(_decision.upper_expectation, array)
 
     def _cheapest(self, costs: ArrayLike, sign: int) -> NDArray:
         """Pick actions by their best (sign 1) or worst (sign -1) expected cost."""
         table = sign * check_costs(costs, self._lower.shape[1])
-        return self._by_chunks(
-            lambda low, high: (sign * _decision.lower_costs(low, high, table)).argmin(
-                1
-            ),
-            row_bytes=24 * len(table),
-        )
+
+        def pick(lower: NDArray, upper: NDArray) -> NDArray:
+            return (sign * _decision.lower_costs(lower, upper, table)).argmin(axis=1)
+
+        return self._by_chunks(pick, row_bytes=24 * len(table))
 
     def maximin(self, costs: ArrayLike | None = None) -> NDArray:
         """Choose the action whose worst expected cost is smallest.
@@ -299,9 +297,9 @@ class CredalSet:
         ndarray of shape (n_samples,)
             The index of the action.
         """
-        return (
-            self._lower.argmax(axis=1) if costs is None else self._cheapest(costs, -1)
-        )
+        if costs is None:
+            return self._lower.argmax(axis=1)
+        return self._cheapest(costs, -1)
 
     def maximax(self, costs: ArrayLike | None = None) -> NDArray:
         """Choose the action whose best expected cost is smallest.
@@ -316,7 +314,9 @@ class CredalSet:
         ndarray of shape (n_samples,)
             The index of the action.
         """
-        return self._upper.argmax(axis=1) if costs is None else self._cheapest(costs, 1)
+        if costs is None:
+            return self._upper.argmax(axis=1)
+        return self._cheapest(costs, 1)
 
     def undominated(self, costs: ArrayLike | None = None) -> NDArray:
         """Mark the actions that no other action beats at every point of the set.

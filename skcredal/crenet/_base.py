@@ -108,10 +108,8 @@ class BaseNetworkEnsemble(
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Training rows. With `module`, of any shape ``(n_samples, ...)``.
-
         y : array-like of shape (n_samples,)
             Class labels.
-
         sample_weight : array-like of shape (n_samples,), default=None
             Weights of the rows. Rows of weight zero are left out.
 

@@ -11,6 +11,7 @@ from scipy.special import entr
 from torch import Tensor, nn
 
 from .._chunks import stack_chunks
+from .._docs import fill_docstring
 from .._sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet, Uncertainty
 from ._base import BaseNetworkEnsemble
@@ -19,6 +20,7 @@ from ._loss import SoftmaxLoss
 _MEASURES = ("mutual_information", "entropy", "hartley")
 
 
+@fill_docstring
 class DeepEnsembleClassifier(BaseNetworkEnsemble):
     """Deep ensemble of softmax networks, the baseline for credal ensembles.
 
@@ -31,108 +33,28 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
     ----------
     n_members : int, default=5
         Number of networks.
-
     delta : float, default=None
         A value in [0.5, 1] turns on the robust loss: as for a credal network, half
         of the loss comes from the share `delta` of each batch that fits worst.
-
     combine : {"mean", "product"}, default="mean"
         Whether `predict_proba` averages the members' probabilities, or takes their
         normalised geometric mean (a product of experts).
-
     dropout : float, default=0.0
         Dropout rate after each hidden layer, or on the features of `module`.
-
     n_dropout_samples : int, default=0
         If positive, Monte Carlo dropout: each network predicts under this many
         dropout masks, and each mask counts as a member. They are drawn in `fit`,
         so predictions repeat.
-
-    hidden_layer_sizes : "auto", int or sequence of int, default="auto"
-        Widths of the built-in ReLU layers. "auto" is (128, 128), or (256, 256) for
-        more than 256 classes. Ignored with `module`.
-
-    module : callable or torch.nn.Module, default=None
-        Your own backbone. ``module(**module_params)`` must map a batch to features
-        of shape ``(batch, width)``; the output layer is added. `X` may then have
-        any number of dimensions, and reaches the module as floats, unscaled. An
-        instance is copied for each member, with its weights.
-
-    module_params : dict, default=None
-        Arguments of `module`. `get_params` and `set_params` expose them as
-        ``module__<name>``.
-
-    max_epochs : "auto" or int, default="auto"
-        Length of the training. "auto" goes from 100 epochs for small data down to
-        20 for large data, or from 80 to 8 with more than 256 features.
-
-    batch_size : "auto" or int, default="auto"
-        Largest number of rows in a batch. "auto" is one batch for up to 256 rows,
-        then 128, and 256 above 30,000 rows.
-
-    learning_rate : "auto" or float, default="auto"
-        Adam's first step size, which decays along a cosine unless `callbacks` has
-        an ``LRScheduler``. "auto" is 0.01, and 0.003 for the layers of `module`.
-
-    early_stopping : "auto" or bool, default="auto"
-        Whether each member holds out its own tenth of the rows (2,000 at most).
-        If the log loss on those clearly rises, training returns to the best
-        weights and ends with a short decay. "auto" is true if `max_epochs` is
-        "auto" or a callback monitors a validation score.
-
-    batch_norm : bool, default=True
-        Whether to normalise the output layer over each batch.
-
-    device : str or torch.device, default="auto"
-        "cpu", "cuda" or "cuda:<index>". "auto" takes a GPU if there is one.
-
-    dtype : {"auto", "float32", "float64"}, default="auto"
-        Precision of the networks. "auto" trains in float32, and on the CPU it
-        predicts in float64, so that a row's result does not depend on its batch.
-        Data of a single batch is float64 throughout. A `module` sees float64 only
-        if `X` is float64.
-
-    callbacks : list of skorch.callbacks.Callback, default=None
-        Callbacks of the skorch nets. ``EarlyStopping`` ends the training; any
-        other ``KeyboardInterrupt`` aborts `fit`.
-
-    n_jobs : int, default=None
-        Number of joblib workers for members with a `module`. Threads of one
-        process take turns, since they share torch's random state. The built-in
-        members train as one network, on torch's own threads.
-
-    verbose : int, default=0
-        Whether to show a progress bar.
-
-    random_state : int, RandomState instance or None, default=None
-        Seeds all the randomness. An int repeats a fit on the same hardware with
-        the same number of torch threads. Torch's global state is left as it was.
+    %(network_options)s
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
-
     aleatoric_, epistemic_ : ndarray of shape (n_samples,)
         Uncertainty of the training rows by mutual information, in bits.
-
-    history_ : list of dict
-        For each epoch, the members' mean ``train_loss``, their log loss on held-out
-        rows ``valid_loss`` (with early stopping) and the learning rate ``lr``. It
-        loads into a data frame.
-
-    nets_ : list of skorch.NeuralNet
-        The trained nets: one for all the built-in members, or one for each member
-        with a `module`.
-
-    device_ : str
-        Where the nets are. A model from a GPU unpickles to the CPU if need be.
-
-    n_features_in_ : int
-        Number of features seen in `fit`.
-
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if `X` had string column names.
+    %(network_attributes)s
+    %(features)s
 
     See Also
     --------
@@ -217,7 +139,6 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             Rows to predict.
-
         measure : {"mutual_information", "entropy", "hartley"}, \
                 default="mutual_information"
             With ``"mutual_information"``, the total is the entropy of the

@@ -19,6 +19,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd, row_norms
 
 from .._chunks import row_chunks
+from ..credal._bounds import mix_with_vacuous
 from ._scaling import to_dense
 
 _MIN_REFERENCE_ROWS = 5
@@ -122,9 +123,8 @@ class NoveltyScorer:
         """Compute each row's novelty, without its nearest neighbour if `skip`."""
         ref = self.reference
         queries = _spaces(*map(_project, views, ref["centres"], ref["axes"]))
-        logs = (
-            np.log(_squared_distances(self.indexes, queries, skip) + ref["floors"]) / 2
-        )
+        squares = _squared_distances(self.indexes, queries, skip)
+        logs = np.log(squares + ref["floors"]) / 2
         scores = (logs - ref["scales"][0]) / ref["scales"][1]
         origin, unit = ref["novelty_scale"]
         # Features that saturate must not make a far input look near.
@@ -141,8 +141,7 @@ def widen(
     as more familiar than a confident row at the same distance.
     """
     log_odds = _STEEPNESS * (novelty - _MIDPOINT) - 2 * np.log(upper.max(axis=1))
-    share = expit(log_odds)[:, None]
-    return (1 - share) * lower, upper + share * (1 - upper)
+    return mix_with_vacuous(lower, upper, expit(log_odds)[:, None])
 
 
 def _principal_axes(sample: np.ndarray, centre: np.ndarray) -> np.ndarray:

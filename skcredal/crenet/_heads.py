@@ -120,14 +120,11 @@ class IntervalHead(nn.Module):
     ----------
     in_features : int
         Width of the features.
-
     n_classes : int
         Number of classes, at least 2.
-
     batch_norm : bool, default=True
         Whether to normalise the outputs over the batch, which keeps the
         intervals from collapsing to points.
-
     generator : torch.Generator, default=None
         Source of the initial weights. By default, torch's global generator.
 

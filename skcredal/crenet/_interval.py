@@ -17,7 +17,6 @@ def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     ----------
     midpoint : Tensor of shape (..., n_classes)
         Centres of the logit intervals.
-
     radius : Tensor of shape (..., n_classes)
         Non-negative half-lengths of the logit intervals.
 

@@ -84,9 +84,9 @@ def bin_all(events: list[Forecasts], n_bins: int, strategy: str) -> list[Bins]:
     n_filled = sum(len(bins.weight) for bins in binned)
     if strategy == "unique" and 2 * n_filled > sum(len(b.member) for b in binned):
         warn(
-            'Most probabilities are distinct, so strategy="unique" measures the noise of '
-            'single rows. Use "uniform" or "quantile", unless these are the values of a '
-            "binning calibrator's predict_one_vs_rest."
+            'Most probabilities are distinct, so strategy="unique" measures the noise '
+            'of single rows. Use "uniform" or "quantile", unless these are the values '
+            "of a binning calibrator's predict_one_vs_rest."
         )
     return binned
 

@@ -29,7 +29,7 @@ def _read_uncertainty(values: ArrayLike, name: str) -> NDArray:
     if array.ndim != 1 or not len(array):
         raise ValueError(
             f"{name} must hold one number for each of 1 or more rows, got shape "
-            f"{array.shape}. Pass one part of predict_uncertainty, such as `.epistemic`."
+            f"{array.shape}. Pass one part of predict_uncertainty, like `.epistemic`."
         )
     check_finite_rows(array, name)
     return array

@@ -14,6 +14,8 @@ from ._bins import BIN_OPTIONS, forecasts_of
 from ._calibration import mean_error
 from ._inputs import Predictions, read_predictions
 
+_HEADINGS = "accuracy", "top-5", "log loss", "Brier", "top-label ECE", "class-wise ECE"
+
 
 def log_loss_of(data: Predictions) -> float:
     """Return scikit-learn's log loss, without its one-hot copy of the labels."""
@@ -22,7 +24,7 @@ def log_loss_of(data: Predictions) -> float:
 
 
 def brier_score_of(data: Predictions) -> float:
-    """Return the Brier score on scikit-learn's scale, which halves it for two classes."""
+    """Return the Brier score; as in scikit-learn, it is halved for two classes."""
     squares = np.einsum("nk,nk->n", data.proba, data.proba)
     squares += 1 - 2 * at_labels(data.proba, data.y)
     return float(
@@ -108,17 +110,7 @@ def calibration_report(
     }
     if output_dict:
         return report
-    table = [
-        [
-            "",
-            "accuracy",
-            "top-5",
-            "log loss",
-            "Brier",
-            "top-label ECE",
-            "class-wise ECE",
-        ]
-    ]
+    table = [["", *_HEADINGS]]
     for name, row in report.items():
         table.append([str(name), *(f"{value:.{digits}f}" for value in row.values())])
     first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))

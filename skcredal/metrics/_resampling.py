@@ -147,7 +147,8 @@ def bootstrap_interval(
     Examples
     --------
     >>> from skcredal.metrics import binary_ece, bootstrap_interval
-    >>> result = bootstrap_interval(binary_ece, [0, 1] * 50, [0.9] * 100, random_state=0)
+    >>> y, proba = [0, 1] * 50, [0.9] * 100
+    >>> result = bootstrap_interval(binary_ece, y, proba, random_state=0)
     >>> [round(value, 1) for value in result]
     [0.4, 0.3, 0.5]
     """

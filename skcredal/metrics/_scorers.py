@@ -92,8 +92,9 @@ def _ood_score(
         outside = np.r_[outside, uncertainty_of(uncertainty, measure, model, X_out)]
     if not len(outside) or not is_known.any():
         raise ValueError(
-            "An out-of-distribution scorer needs both familiar and unfamiliar rows. Pass "
-            "X_out to get_scorer, or use splits that keep some classes out of training."
+            "An out-of-distribution scorer needs both familiar and unfamiliar rows. "
+            "Pass X_out to get_scorer, or use splits that keep some classes out of "
+            "training."
         )
     sign = -1 if field.startswith("fpr") else 1
     return sign * getattr(ood_scores(score[is_known], outside), field)

@@ -25,9 +25,9 @@ class Display:
                 import matplotlib.pyplot as plt
             except ImportError as error:
                 raise ImportError(
-                    f"{type(self).__name__} needs matplotlib, which is skcredal's extra "
-                    '"plot". Run pip install ".[plot]" in the checkout, or pip install '
-                    "matplotlib."
+                    f"{type(self).__name__} needs matplotlib, which is skcredal's "
+                    'extra "plot". Run pip install ".[plot]" in the checkout, or pip '
+                    "install matplotlib."
                 ) from error
             _, ax = plt.subplots(figsize=size, layout="constrained")
         self.ax_, self.figure_ = ax, ax.figure
@@ -39,12 +39,8 @@ def next_style(ax: Any, **given: Any) -> dict[str, Any]:
     from matplotlib.cbook import normalize_kwargs
     from matplotlib.lines import Line2D
 
-    index = sum(line.get_gid() == "skcredal" for line in ax.lines)
-    style = {
-        "color": COLORS[index % 7],
-        "marker": MARKERS[index % 7],
-        "gid": "skcredal",
-    }
+    index = sum(line.get_gid() == "skcredal" for line in ax.lines) % len(COLORS)
+    style = {"color": COLORS[index], "marker": MARKERS[index], "gid": "skcredal"}
     return style | normalize_kwargs(given, Line2D)
 
 
@@ -88,6 +84,5 @@ def as_credal_set(sets: Any) -> CredalSet:
 def before_and_after(model: Any, X: Any) -> tuple[NDArray, NDArray]:
     """Return the probabilities that enter and leave a fitted calibrator's map."""
     calibrator, X = unwrap(model, X)
-    return calibrator._map_scores(
-        X, lambda scores: scores.proba()
-    ), calibrator.predict_proba(X)
+    before = calibrator._map_scores(X, lambda scores: scores.proba())
+    return before, calibrator.predict_proba(X)

@@ -174,15 +174,10 @@ class CredalIntervalDisplay(Display):
         )
         if proba.shape != sets.lower.shape:
             raise ValueError(
-                f"y_proba has shape {proba.shape}, but the bounds have {sets.lower.shape}."
+                f"y_proba has shape {proba.shape}, but the bounds {sets.lower.shape}."
             )
         top = np.argsort(-proba[row], kind="stable")[:top_k]
         names = class_names(labels, proba.shape[1])[top]
         undominated = sets[row].undominated()[0, top]
-        return cls(
-            sets.lower[row, top],
-            sets.upper[row, top],
-            proba[row, top],
-            names,
-            undominated,
-        ).plot(ax)
+        bounds = sets.lower[row, top], sets.upper[row, top]
+        return cls(*bounds, proba[row, top], names, undominated).plot(ax)

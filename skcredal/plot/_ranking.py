@@ -117,7 +117,7 @@ class CalibratorRankingDisplay(Display):
         model = final_estimator(estimator)
         if not isinstance(model, CalibratorCV):
             raise TypeError(
-                f"{type(model).__name__} ranks no calibrators. Pass a fitted CalibratorCV."
+                f"{type(model).__name__} ranks no calibrators. Pass a CalibratorCV."
             )
         check_is_fitted(model)
         return cls(model.cv_results_, best_name=model.best_name_).plot(ax)

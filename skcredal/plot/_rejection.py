@@ -71,10 +71,12 @@ class RejectionCurveDisplay(Display):
         (self.line_,) = ax.plot(
             self.rejection_rate, self.accuracy, **next_style(ax, **look | line_options)
         )
+        # The least uncertain rows tie, so their accuracy holds to the end.
+        ax.hlines(self.accuracy[-1], self.rejection_rate[-1], 1, self.line_.get_color())
         ax.set(
             xlim=(0, 1), xlabel="Share of rows rejected", ylabel="Accuracy on the rest"
         )
-        ax.legend(loc="center right", fontsize="small")
+        ax.legend(loc="best", fontsize="small")
         return self
 
     @classmethod
@@ -157,6 +159,5 @@ class RejectionCurveDisplay(Display):
             y_true, y_pred, uncertainty, labels=labels, sample_weight=sample_weight
         )
         label = f"{name} (area {curve.area:.3f})" if name else f"Area {curve.area:.3f}"
-        return cls(curve.rejection_rate, curve.accuracy, name=label).plot(
-            ax, **line_options
-        )
+        display = cls(curve.rejection_rate, curve.accuracy, name=label)
+        return display.plot(ax, **line_options)

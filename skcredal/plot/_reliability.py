@@ -94,9 +94,13 @@ class ReliabilityDisplay(Display):
             if other.get_label() == label:
                 return other
         ax.tick_params(labelbottom=False)
-        return make_axes_locatable(ax).append_axes(
-            "bottom", "22%", 0.1, sharex=ax, label=label
-        )
+        options = {"sharex": ax, "label": label}
+        if ax.get_subplotspec() is None:
+            return make_axes_locatable(ax).append_axes("bottom", "22%", 0.1, **options)
+        # Unlike a divider, a grid is seen by matplotlib's layout engines.
+        top, bottom = ax.get_subplotspec().subgridspec(2, 1, height_ratios=(4, 1))
+        ax.set_subplotspec(top)
+        return ax.figure.add_subplot(bottom, **options)
 
     @fill_docstring
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
@@ -114,6 +118,8 @@ class ReliabilityDisplay(Display):
             The display.
         """
         ax = self._set_axes(ax, (5.4, 5.6))
+        from matplotlib.patches import Patch
+
         self.count_ax_, self.lines_ = self._count_axes(ax), []
         if not any(line.get_label() == "Perfect" for line in ax.lines):
             ax.plot([0, 1], [0, 1], label="Perfect", **GUIDE)
@@ -138,7 +144,10 @@ class ReliabilityDisplay(Display):
                 forecast, count, width, alpha=0.1 if is_crowded else 0.5, **shade
             )
         ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="Observed frequency")
-        ax.legend(loc="upper left", fontsize="small")
+        handles, _ = ax.get_legend_handles_labels()
+        if any(band is not None for *_, band in self.curves) and not is_crowded:
+            handles.append(Patch(color="0.85", label="Range if calibrated"))
+        ax.legend(handles=handles, loc="best", fontsize="small")
         self.count_ax_.set(
             xlabel=f"Predicted probability of {self.event}", ylabel="Rows", yscale="log"
         )
@@ -240,9 +249,10 @@ class ReliabilityDisplay(Display):
         """
         y_true = check_labels(y_true, "y_true", warn_on_column=False)
         curves, event = [], "each class"
-        for model, proba in (
-            y_proba if isinstance(y_proba, Mapping) else {name: y_proba}
-        ).items():
+        models = y_proba if isinstance(y_proba, Mapping) else {name: y_proba}
+        if not models:
+            raise ValueError("y_proba is an empty dict. Pass at least one model.")
+        for model, proba in models.items():
             data = read_predictions(y_true, proba, labels, sample_weight, check_sum)
             classes = column_classes(y_true, data.proba.shape[1], labels)
             has_positive = len(classes) == 2 or pos_label is not None
@@ -255,15 +265,11 @@ class ReliabilityDisplay(Display):
                         f"With {len(classes)} classes, pass pos_label to pick one."
                     )
                 column = column_of(pos_label, classes)
-                events, event = (
-                    {model: class_forecasts(data, column)},
-                    f"class {classes[column]}",
-                )
+                events = {model: class_forecasts(data, column)}
+                event = f"class {classes[column]}"
             else:
-                events, event = (
-                    {model: forecasts_of(data, "top_label")[0]},
-                    "the top class",
-                )
+                events = {model: forecasts_of(data, "top_label")[0]}
+                event = "the top class"
             level = band_level if len(events) <= len(COLORS) else None
             curves += [
                 _curve(str(n), f, n_bins, strategy, level) for n, f in events.items()

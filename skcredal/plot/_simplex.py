@@ -79,12 +79,8 @@ class SimplexDisplay(Display):
         before: NDArray | None = None,
         labels: ArrayLike | None = None,
     ) -> None:
-        self.proba, self.credal_set, self.before, self.labels = (
-            proba,
-            credal_set,
-            before,
-            labels,
-        )
+        self.proba, self.credal_set = proba, credal_set
+        self.before, self.labels = before, labels
 
     @fill_docstring
     def plot(self, ax: Any = None) -> Self:
@@ -101,8 +97,8 @@ class SimplexDisplay(Display):
         """
         if self.proba.shape[1] != 3:
             raise ValueError(
-                f"A simplex plot needs 3 classes, but there are {self.proba.shape[1]}. Use "
-                "CredalIntervalDisplay or CalibrationMapDisplay."
+                f"A simplex plot needs 3 classes, but there are {self.proba.shape[1]}. "
+                "Use CredalIntervalDisplay or CalibrationMapDisplay."
             )
         for other in (self.before, self.credal_set and self.credal_set.lower):
             if isinstance(other, np.ndarray) and other.shape != self.proba.shape:
@@ -181,9 +177,8 @@ class SimplexDisplay(Display):
             proba = check_probabilities(estimator.predict_proba(X), "predict_proba")
         if has_method(estimator, "predict_credal_set"):
             sets = predict_credal_set(estimator, X)
-        return cls(
-            proba, credal_set=sets, before=before, labels=estimator.classes_
-        ).plot(ax)
+        display = cls(proba, credal_set=sets, before=before, labels=estimator.classes_)
+        return display.plot(ax)
 
     @classmethod
     @fill_docstring
@@ -199,9 +194,9 @@ class SimplexDisplay(Display):
 
         Parameters
         ----------
-        predictions : CredalSet or array-like of shape (n_samples, 3) or (n_samples, 3, 2)
-            Probabilities, or sets, which are drawn with their intersection
-            probabilities.
+        predictions : CredalSet or array-like
+            Probabilities of shape (n_samples, 3), or sets or intervals of shape
+            (n_samples, 3, 2), which are drawn with their intersection probabilities.
         before : array-like of shape (n_samples, 3), default=None
             The probabilities before calibration, where the arrows start.
         labels : array-like of shape (3,), default=None

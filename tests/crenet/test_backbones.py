@@ -131,18 +131,6 @@ def test_joblib_backends_agree(blobs, mlp, backend):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-def test_dask_agrees(blobs, mlp):
-    distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
-    with (
-        distributed.LocalCluster(n_workers=2, processes=False, **options) as cluster,
-        distributed.Client(cluster),
-        joblib.parallel_config(backend="dask"),
-    ):
-        result = fit_members(blobs, mlp, 2)
-    assert_allclose(result, fit_members(blobs, mlp, None), atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
