@@ -10,12 +10,11 @@ Credal Deep Ensemble on them, and routes new messages::
     python examples/route_text.py intents/ messages.txt
 
 ``intents/`` holds one file for each intent, such as ``refund.txt``, with one example
-on each line; aim for 30 or more. ``messages.txt`` has one new message on each line.
-The first run downloads the model from huggingface.co.
+on each line; aim for 30 or more that are no near-copies of each other. ``messages.txt``
+has one new message on each line. The first run downloads the model from huggingface.co.
 """
 
 import argparse
-import codecs
 from pathlib import Path
 
 from sentence_transformers import SentenceTransformer
@@ -24,17 +23,13 @@ from skcredal import AbstainingClassifier, CreNetClassifier
 
 
 def read_lines(path):
-    """Return the lines of a UTF-8 or UTF-16 file that are not blank."""
+    """Return the lines of a UTF-8 file that are not blank."""
     try:
-        data = path.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SystemExit(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise SystemExit(f"{path} is not UTF-8 text. Save it with that encoding.")
+        raise SystemExit(f"{path} is not UTF-8. Save it with that encoding.") from None
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     if not lines:
         raise SystemExit(f"{path} is empty. Put one text on each line.")

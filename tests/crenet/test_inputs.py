@@ -106,7 +106,7 @@ def test_streaming_a_memory_map_equals_resident_data(make, blobs, tmp_path):
 
 
 def test_sparse_rows_are_never_densified_at_once(make):
-    X = sparse.random_array((8000, 2000), density=0.002, format="csr", rng=0)
+    X = sparse.random_array((8000, 2000), density=0.002, format="csr", random_state=0)
     y = np.arange(8000) % 2
     model = make(n_members=1, max_epochs=1).fit(X[:9], y[:9])
     tracemalloc.start()
