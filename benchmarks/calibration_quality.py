@@ -42,14 +42,17 @@ METHODS: dict[str, Fit] = {
 }
 
 
+def as_logits(proba: np.ndarray) -> np.ndarray:
+    return np.log(np.maximum(proba, 1e-12))
+
+
 def measure(name: str, split: ScoreSplit) -> list[float]:
     source, X, y, X_test, y_test = split
-    if name in PEERS and (source == "probabilities" or X.shape[1] == 2):
-        source, X, X_test = (
-            "probabilities",
-            as_proba(source, X),
-            as_proba(source, X_test),
-        )
+    if name in PEERS and source == "probabilities":
+        X, X_test = as_proba(source, X), as_proba(source, X_test)
+        if name.startswith("scikit-learn"):
+            # Its sigmoid does far better on logits than on probabilities.
+            source, X, X_test = "logits", as_logits(X), as_logits(X_test)
     proba = np.clip(METHODS[name](source, X, y)(X_test), 0, 1)
     # A peer's row of zeros or NaN counts as a uniform guess.
     proba = np.nan_to_num(as_proba("probabilities", proba), nan=1 / proba.shape[1])

@@ -29,7 +29,7 @@ class Echo(ClassifierMixin, BaseEstimator):
 
     @available_if(lambda self: self.source == "logits")
     def decision_function(self, X: np.ndarray) -> np.ndarray:
-        return X
+        return X[:, 1] - X[:, 0] if X.shape[1] == 2 else X
 
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
         return X
@@ -41,10 +41,10 @@ class Echo(ClassifierMixin, BaseEstimator):
 def scikit_learn(method: str) -> Fit:
     def fit(source: str, X: np.ndarray, y: np.ndarray) -> Predict:
         frozen = FrozenEstimator(Echo(source).fit(X, y))
-        # A frozen model is only scored, so two folds serve and suit rare classes.
-        return (
-            CalibratedClassifierCV(frozen, method=method, cv=2).fit(X, y).predict_proba
-        )
+        # A frozen model is only scored, so one split serves, and suits rare classes.
+        cv = [(np.arange(len(y)), np.arange(len(y)))]
+        model = CalibratedClassifierCV(frozen, method=method, cv=cv)
+        return model.fit(X, y).predict_proba
 
     return fit
 

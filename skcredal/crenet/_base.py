@@ -11,10 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import (
-    check_is_fitted,
-    validate_data,
-)
+from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
 from torch import nn
 
@@ -194,14 +191,18 @@ class BaseNetworkEnsemble(
         return (proba.argmax(axis=1) for proba in self._proba_chunks(X))
 
     def _check_rows(self, X: Any, *, reset: bool, custom: bool) -> Any:
-        X = validate_data(
-            self,
-            to_numpy(X),
-            reset=reset,
-            accept_sparse="csr",
-            allow_nd=custom,
-            ensure_all_finite=False,
-        )
+        options = {"accept_sparse": "csr", "ensure_all_finite": False}
+        try:
+            X = validate_data(
+                self, to_numpy(X), reset=reset, allow_nd=custom, **options
+            )
+        except ValueError as error:
+            if "could not convert string" not in str(error):
+                raise
+            raise ValueError(
+                f"X must be numeric ({error}). Encode text and categories in a "
+                "pipeline first, for example with OneHotEncoder."
+            ) from error
         check_finite_rows(X, "X")
         return X
 

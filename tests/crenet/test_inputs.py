@@ -214,3 +214,8 @@ def test_bad_options(make, blobs, options, message):
 def test_other_number_of_columns(make, blobs):
     with pytest.raises(ValueError, match="3 features.*4 features"):
         make().fit(*blobs).predict_uncertainty(blobs[0][:, :3])
+
+
+def test_text_columns_are_refused_with_a_remedy(make):
+    with pytest.raises(ValueError, match="'red'.*OneHotEncoder"):
+        make().fit(pd.DataFrame({"size": [1, 2], "colour": ["red", "blue"]}), [0, 1])
