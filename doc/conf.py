@@ -35,7 +35,7 @@ sphinx_gallery_conf = {
 
 def skip_inherited_plumbing(app, what, name, obj, skip, options):
     """Leave scikit-learn's generic methods to its own documentation."""
-    is_generic = name in ("get_metadata_routing", "get_params", "set_params")
+    is_generic = name in ("get_metadata_routing", "get_params", "score", "set_params")
     return True if is_generic or name.endswith("_request") else None
 
 

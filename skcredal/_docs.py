@@ -6,7 +6,7 @@ from typing import TypeVar
 _FEATURES = """\
 n_features_in_ : int
     The number of columns of `X` in `fit`, where that is known.
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Their names, if they had string names."""
 
 _PARTS = {
