@@ -13,7 +13,7 @@ from torch import nn
 from skcredal import CreNetClassifier, DeepEnsembleClassifier
 
 from .data import read
-from .tools import Options, seconds, table
+from .tools import Options, in_turns, table
 
 EPOCHS = 8
 
@@ -55,22 +55,25 @@ def run(options: Options) -> Iterator[str]:
         CreNetClassifier(distance_aware=False, **ours),
         DeepEnsembleClassifier(**ours),
     )
-    times = {
-        "CreNet, `distance_aware=False`": seconds(credal.fit, X, y),
-        "CreNet, distance-aware": seconds(CreNetClassifier(**ours).fit, X, y),
-        "`DeepEnsembleClassifier`": seconds(plain.fit, X, y),
-        "Five stock skorch nets": seconds(stock_skorch),
-        "Five `MLPClassifier`s (CPU)": seconds(stock_mlp),
+    fits = {
+        "CreNet, `distance_aware=False`": lambda: credal.fit(X, y),
+        "CreNet, distance-aware": lambda: CreNetClassifier(**ours).fit(X, y),
+        "`DeepEnsembleClassifier`": lambda: plain.fit(X, y),
+        "Five stock skorch nets": stock_skorch,
+        "Five `MLPClassifier`s (CPU)": stock_mlp,
     }
+    times = in_turns(fits, 3 if options.quick else 7)
     base = next(iter(times.values()))
     yield table(
         f"Five members, (128, 128), batch 128, {EPOCHS} epochs, {len(y):,} rows",
         ["Model", "Fit (s)", "Times CreNet's"],
         [[name, value, value / base] for name, value in times.items()],
     )
-    credal_time, plain_time = (
-        seconds(model.predict_proba, X) for model in (credal, plain)
-    )
+    predictions = {
+        "credal": lambda: credal.predict_proba(X),
+        "plain": lambda: plain.predict_proba(X),
+    }
+    credal_time, plain_time = in_turns(predictions, 25).values()
     yield table(
         "`predict_proba` on the same rows",
         ["CreNet (s)", "Deep ensemble (s)", "Ratio"],

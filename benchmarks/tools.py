@@ -29,6 +29,17 @@ def seconds(call: Callable[..., Any], *args: Any) -> float:
     return min(times)
 
 
+def in_turns(calls: dict[str, Callable[[], Any]], n_rounds: int) -> dict[str, float]:
+    """Return median times over rounds, so that a drift in speed hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(n_rounds):
+        for name, call in calls.items():
+            start = perf_counter()
+            call()
+            times[name].append(perf_counter() - start)
+    return {name: float(np.median(values)) for name, values in times.items()}
+
+
 def peak_megabytes(call: Callable[..., Any], *args: Any) -> float:
     """Return the peak of what a call allocates through Python and NumPy."""
     tracemalloc.start()

@@ -181,9 +181,10 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
 def _combine(output: list[Tensor], rule: str) -> CredalSet:
     """Merge the members' probability bounds by their mean or their envelope."""
-    lower, upper = predict_bounds(*output)
+    # Reductions are far faster in the heads' own layout, with the rows innermost.
+    lower, upper = (bound.mT for bound in predict_bounds(*output))
     if rule == "mean":
         lower, upper = lower.mean(dim=0), upper.mean(dim=0)
     else:
         lower, upper = lower.amin(dim=0), upper.amax(dim=0)
-    return CredalSet._from_valid(lower.cpu().numpy(), upper.cpu().numpy())
+    return CredalSet._from_valid(lower.cpu().numpy().T, upper.cpu().numpy().T)

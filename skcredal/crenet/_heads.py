@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_MOMENTUM = 0.1
-_EPSILON = 1e-5
+MOMENTUM = 0.1
+EPSILON = 1e-5
 
 
 def uniform_parameter(
@@ -91,17 +91,17 @@ class StackedHead(nn.Module):
                 self.gain.view(-1),
                 self.bias.view(-1),
                 training=use_batch,
-                momentum=_MOMENTUM,
-                eps=_EPSILON,
+                momentum=MOMENTUM,
+                eps=EPSILON,
             ).view_as(output)
         total = weight.sum(dim=-1, keepdim=True).clamp(torch.finfo(weight.dtype).tiny)
         share = (weight / total).unsqueeze(1)
         mean = (output * share).sum(dim=-1)
         centred = output - mean.unsqueeze(-1)
         variance = (centred.square() * share).sum(dim=-1)
-        self.mean.lerp_(mean.detach(), _MOMENTUM)
-        self.variance.lerp_(variance.detach(), _MOMENTUM)
-        factor = self.gain * (variance + _EPSILON).rsqrt()
+        self.mean.lerp_(mean.detach(), MOMENTUM)
+        self.variance.lerp_(variance.detach(), MOMENTUM)
+        factor = self.gain * (variance + EPSILON).rsqrt()
         return torch.addcmul(self.bias.unsqueeze(-1), centred, factor.unsqueeze(-1))
 
 

@@ -1,5 +1,7 @@
 """Interval SoftMax: from intervals of logits to intervals of probabilities."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -60,12 +62,14 @@ def predict_bounds(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     return lower.mT, scaled.div_(rest.add_(scaled)).mT
 
 
-def sum_of_others(values: Tensor, is_top: Tensor) -> Tensor:
+def sum_of_others(values: Any, is_top: Any) -> Any:
     """Leave-one-out sums along axis -2, where the top class may dwarf the rest."""
     top = values * is_top
     low = values - top
-    others = low.sum(dim=-2, keepdim=True) - low
-    return others.sub_(top.sub_(top.sum(dim=-2, keepdim=True)))
+    others = low.sum(axis=-2, keepdims=True) - low
+    top -= top.sum(axis=-2, keepdims=True)
+    others -= top
+    return others
 
 
 def check_logit_intervals(midpoint: Tensor, radius: Tensor) -> None:

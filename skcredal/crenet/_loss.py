@@ -1,13 +1,17 @@
 """Training losses."""
 
-import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from ._interval import check_logit_intervals, sum_of_others
+from ._interval import check_logit_intervals
+from ._loss_math import interval_loss, worst_shares
+
+# Up to this many logits, torch spends longer dispatching than NumPy computing.
+_NUMPY_SIZE = 2**17
 
 
 class CreNetLoss(nn.Module):
@@ -73,9 +77,8 @@ class CreNetLoss(nn.Module):
         # Half precision has too little range for the exponentials.
         dtype = torch.promote_types(midpoint.dtype, torch.float32)
         midpoint, radius = midpoint.to(dtype), radius.to(dtype)
-        share = _row_shares(target, sample_weight, dtype)
         loss: Tensor = _FusedIntervalLoss.apply(
-            midpoint.mT, radius.mT, target.long(), share, self.delta
+            midpoint, radius, target.long(), sample_weight, self.delta
         )
         return loss
 
@@ -98,7 +101,9 @@ class SoftmaxLoss(nn.Module):
         losses = nn.functional.cross_entropy(output[0].mT, target, reduction="none")
         share = _row_shares(target, sample_weight, losses.dtype)
         if self.delta is not None:
-            share = (share + _worst_shares(losses.detach(), share, self.delta)) / 2
+            share = (
+                share + worst_shares(torch, losses.detach(), share, self.delta)
+            ) / 2
         return (losses * share).sum(dim=-1).mean()
 
 
@@ -110,67 +115,33 @@ def _row_shares(target: Tensor, weight: Tensor | None, dtype: torch.dtype) -> Te
     return weight.to(dtype) / total.clamp_(min=torch.finfo(dtype).tiny)
 
 
-def _worst_shares(losses: Tensor, share: Tensor, delta: float) -> Tensor:
-    """Each row's share of the part `delta` of its batch with the highest loss."""
-    order = losses.argsort(dim=-1, descending=True)
-    ranked = share.gather(-1, order)
-    room = (ranked - ranked.cumsum(dim=-1)).add_(delta).clamp_(min=0)
-    return torch.empty_like(share).scatter_(-1, order, room.minimum(ranked).div_(delta))
+def loss_and_gradients(
+    midpoint: Tensor,
+    radius: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    delta: float,
+) -> list[Tensor]:
+    """Compute the credal loss and its gradients in `midpoint` and `radius`."""
+    inputs = midpoint, radius, target, _row_shares(target, weight, midpoint.dtype)
+    if not midpoint.is_cpu or midpoint.numel() > _NUMPY_SIZE:
+        return list(interval_loss(torch, *inputs, delta=delta))
+    with np.errstate(all="ignore"):
+        results = interval_loss(np, *(t.detach().numpy() for t in inputs), delta=delta)
+    return [torch.from_numpy(np.asarray(array)) for array in results]
 
 
 class _FusedIntervalLoss(torch.autograd.Function):
-    """Interval SoftMax and the loss, on ``(..., n_classes, n_samples)`` tensors.
-
-    The lower and upper bounds are stacked on a new first axis, so that each
-    operation serves both.
-    """
+    """`loss_and_gradients` as one node of the graph."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        midpoint: Tensor,
-        radius: Tensor,
-        target: Tensor,
-        share: Tensor,
-        delta: float,
-    ) -> Tensor:
-        # Terms below exp(floor) change no sum, and would breed slow subnormals.
-        floor = math.log(torch.finfo(midpoint.dtype).tiny) / 2
-        shifted = midpoint - midpoint.amax(dim=-2, keepdim=True)
-        scaled = shifted.clamp(min=floor).exp_()
-        is_top = scaled.floor()
-        rest = sum_of_others(scaled, is_top)
-        log_odds = shifted.sub_(rest.log())
-
-        bounds = midpoint.new_empty((2, *midpoint.shape))
-        torch.sub(log_odds, radius, out=bounds[0])
-        torch.add(log_odds, radius, out=bounds[1])
-        index = target.unsqueeze(-2).expand(2, *target.shape[:-1], 1, -1)
-        true_log_odds = bounds.gather(-2, index)
-        bounds.clamp_(min=floor).sigmoid_()
-        total = bounds.sum(dim=-2, keepdim=True)
-        losses = total.log().sub_(nn.functional.logsigmoid(true_log_odds)).squeeze(-2)
-
-        shares = torch.stack([_worst_shares(losses[0], share, delta), share])
-        shares.div_(math.prod(target.shape[:-1]))
-        ctx.save_for_backward(
-            scaled, is_top, rest, bounds, total, true_log_odds, index, shares
-        )
-        return losses.mul_(shares).sum()
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        loss, *gradients = loss_and_gradients(*arguments)
+        ctx.save_for_backward(*gradients)
+        return loss
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
-        scaled, is_top, rest, bounds, total, true_log_odds, index, shares = (
-            ctx.saved_tensors
-        )
-        shares = (shares * grad_loss).unsqueeze(-2)
-        # A row's loss is log(sum(q)) - log(q_y), where q = sigmoid(z).
-        grad = torch.addcmul(bounds, bounds, bounds, value=-1).mul_(shares / total)
-        grad.scatter_add_(-2, index, (-true_log_odds).sigmoid_().mul_(shares).neg_())
-        grad_lower, grad_upper = grad
-        grad_log_odds = grad_upper + grad_lower
-        # A midpoint raises its own log-odds and lowers those of the other classes.
-        spill = sum_of_others(grad_log_odds / rest, is_top)
-        grad_midpoint = grad_log_odds.addcmul_(scaled, spill, value=-1)
-        return grad_midpoint, grad_upper - grad_lower, None, None, None
+        grad_midpoint, grad_radius = ctx.saved_tensors
+        return grad_midpoint * grad_loss, grad_radius * grad_loss, None, None, None

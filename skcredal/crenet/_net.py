@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from skorch.dataset import Dataset
 from skorch.utils import TeeGenerator, to_numpy
 from torch import Tensor
 
+from ._backprop import Backpropagation
 from ._batches import Batch, TrainingData, count_batches
 from ._interval import interval_softmax
 from ._schedule import Annealing, Plan
@@ -20,6 +22,9 @@ from ._schedule import Annealing, Plan
 # Rows that estimate the head's statistics before a validation, and at the end.
 _VALIDATION_STATISTICS_ROWS = 512
 _FINAL_STATISTICS_ROWS = 8192
+
+# Takes a batch, and returns its loss and logits.
+Step = Callable[[Batch], tuple[Tensor, Tensor]]
 
 
 class _EarlyStop(Exception):
@@ -99,6 +104,11 @@ class MemberNet(NeuralNetClassifier):
             "dataset_valid": dataset if valid.size else None,
         }
         n_batches = count_batches(train.shape[1], plan.batch_size)
+        backpropagate: Step = self._autograd
+        if Backpropagation.suits(
+            self.module_, self.criterion_, data.weight is not None
+        ):
+            backpropagate = Backpropagation(self.module_, self.criterion_)
         annealing = Annealing(plan)
         annealed_groups = [(g, g["lr"]) for g in self.optimizer_.param_groups]
         if any(isinstance(callback, LRScheduler) for _, callback in self.callbacks_):
@@ -115,7 +125,7 @@ class MemberNet(NeuralNetClassifier):
             rows = rng.permuted(train, axis=1)
             self._set_training(True)
             batches = annealed(data.batches(rows, plan.batch_size), epoch)
-            self._run_batches(batches, self._fit_batch, "train")
+            self._run_batches(batches, partial(self._fit_batch, backpropagate), "train")
             self.history.record("lr", float(self.optimizer_.param_groups[-1]["lr"]))
             if valid.size:
                 sample = rows[:, :_VALIDATION_STATISTICS_ROWS]
@@ -130,7 +140,7 @@ class MemberNet(NeuralNetClassifier):
     def _run_batches(
         self,
         batches: Iterator[Batch],
-        step: Callable[[Batch], tuple[Tensor, Tensor]],
+        step: Step,
         phase: str,
     ) -> None:
         training = phase == "train"
@@ -161,11 +171,16 @@ class MemberNet(NeuralNetClassifier):
                 "module, check the scale of X and of the module's output."
             )
 
-    def _fit_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _autograd(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        self.optimizer_.zero_grad()
         output = self.module_(batch.X, batch.weight)
         target = batch.y.view(self.module_.n_members, -1)
         loss = self.criterion_(output, target, batch.weight)
         loss.backward()
+        return loss.detach(), output[0].detach()
+
+    def _fit_batch(self, backpropagate: Step, batch: Batch) -> tuple[Tensor, Tensor]:
+        loss, logits = backpropagate(batch)
         if self.callbacks:
             self.notify(
                 "on_grad_computed",
@@ -174,8 +189,7 @@ class MemberNet(NeuralNetClassifier):
                 training=True,
             )
         self.optimizer_.step()
-        self.optimizer_.zero_grad()
-        return loss.detach(), output[0].detach()
+        return loss, logits
 
     @torch.no_grad()
     def _validate_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:

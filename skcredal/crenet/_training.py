@@ -18,6 +18,7 @@ from ._architecture import Architecture
 from ._batches import TrainingData, count_batches, merge_duplicates, split_rows
 from ._modules import Network
 from ._net import MemberNet
+from ._optimizer import FusedAdam
 from ._runtime import seeded_global_rng
 from ._schedule import Plan
 
@@ -127,8 +128,7 @@ def make_net(
     return MemberNet(
         network,
         criterion=criterion,
-        optimizer=torch.optim.Adam,
-        optimizer__fused=True,
+        optimizer=FusedAdam,
         classes=np.arange(network.head.n_classes),
         predict_nonlinearity=nn.Softmax(dim=-1).forward,
         train_split=None,

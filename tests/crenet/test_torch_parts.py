@@ -7,9 +7,10 @@ from skorch import NeuralNet
 from torch import nn
 from torch.testing import assert_close
 
-from skcredal.crenet import CreNetLoss, IntervalHead, interval_softmax
+from skcredal.crenet import CreNetLoss, IntervalHead, _loss, interval_softmax
 from skcredal.crenet._interval import predict_bounds
 from skcredal.crenet._loss import SoftmaxLoss
+from skcredal.crenet._optimizer import FusedAdam
 
 
 def draw(*shape, seed=0, scale=2.0):
@@ -168,3 +169,33 @@ def test_fast_prediction_equals_interval_softmax(scale):
         atol=1e-12,
         rtol=0,
     )
+
+
+@pytest.mark.parametrize("shape", [(9, 4), (2, 3, 9, 2)])
+def test_loss_is_the_same_in_numpy_and_in_torch(shape, monkeypatch):
+    generator = torch.Generator().manual_seed(0)
+    midpoint, radius, weight = 9 * torch.rand(3, *shape, generator=generator).double()
+    target = torch.randint(shape[-1], shape[:-1], generator=generator)
+    arguments = midpoint, radius, target, weight[..., 0], 0.6
+    in_numpy = _loss.loss_and_gradients(*arguments)
+    monkeypatch.setattr(_loss, "_NUMPY_SIZE", 0)
+    assert_close(_loss.loss_and_gradients(*arguments), in_numpy)
+
+
+@pytest.mark.parametrize("label", [-1, 2])
+def test_a_label_out_of_range_is_refused(label):
+    with pytest.raises(IndexError):
+        CreNetLoss()((torch.zeros(1, 2), torch.ones(1, 2)), torch.tensor([label]))
+
+
+def test_fused_adam_equals_torch():
+    results = []
+    for cls in (FusedAdam, torch.optim.Adam):
+        early, late = (nn.Parameter(torch.arange(3.0)) for _ in range(2))
+        optimizer = cls([{"params": [early]}, {"params": [late], "lr": 0.3}], lr=0.1)
+        for step in range(6):
+            optimizer.zero_grad()
+            (early + late if step > 2 else early).sin().sum().backward()
+            optimizer.step()
+        results.append([early, late])
+    assert_close(*results)

@@ -18,11 +18,15 @@ from skorch.callbacks import (
     Callback,
     EarlyStopping,
     EpochScoring,
+    Freezer,
     GradientNormClipping,
     LRScheduler,
 )
 
-from skcredal.crenet._batches import batch_cuts, count_batches, split_rows
+from skcredal import CreNetClassifier
+from skcredal.crenet import CreNetLoss
+from skcredal.crenet._backprop import Backpropagation
+from skcredal.crenet._batches import Batch, batch_cuts, count_batches, split_rows
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -219,3 +223,33 @@ def test_cuda_streams_without_waiting_for_a_step(make, blobs):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_allclose(streamed, resident, atol=1e-4)
+
+
+@pytest.mark.parametrize("widths", [(6,), (7, 5, 4)])
+@pytest.mark.parametrize("n_members", [1, 3])
+def test_hand_written_gradients_equal_autograd(blobs, widths, n_members):
+    model = CreNetClassifier(n_members, hidden_layer_sizes=widths, max_epochs=1)
+    network = model.set_params(random_state=0).fit(*blobs).nets_[0].module_.train()
+    twin, criterion, like = copy.deepcopy(network), CreNetLoss(0.6), network.head.bias
+    X = network.to_input(blobs[0][:30])
+    y = torch.arange(30, device=like.device) % 3
+    loss, _ = Backpropagation(network, criterion)(Batch(X, y, None))
+    expected = criterion(twin(X), y.view(n_members, -1))
+    expected.backward()
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(network.state_dict(), twin.state_dict())
+    for ours, theirs in zip(network.parameters(), twin.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad)
+
+
+def test_a_frozen_layer_keeps_its_weights(make, blobs):
+    name, callbacks = "backbone.weights.0", [Freezer("backbone.*")]
+    short, long = (
+        make(callbacks=callbacks, max_epochs=n)
+        .fit(*blobs)
+        .nets_[0]
+        .module_.get_weights()
+        for n in (1, 3)
+    )
+    assert_array_equal(short[name], long[name])
+    assert not np.allclose(short["head.weight"], long["head.weight"])
