@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +69,16 @@ def _sort(score: NDArray, weight: NDArray | None) -> tuple[NDArray, NDArray | No
     return score[order], weight[order]
 
 
+def _weigh(score: NDArray, weight: NDArray | None, edges: NDArray) -> NDArray:
+    # With many classes nearly all scores are in the first bin, and need no search.
+    is_first = score <= edges.min(initial=np.inf)
+    rest = np.flatnonzero(~is_first)
+    bins = np.searchsorted(edges, score[rest])
+    totals = np.bincount(bins, None if weight is None else weight[rest], len(edges) + 1)
+    first = len(score) - len(rest) if weight is None else weight @ is_first
+    return np.concatenate([[first], totals[1:]])
+
+
 def _accumulate(weight: NDArray | None) -> NDArray | None:
     return None if weight is None else np.r_[0.0, np.cumsum(weight)]
 
@@ -88,7 +99,7 @@ class BinaryProblems:
     weight: NDArray | None
     map_index: NDArray
 
-    @property
+    @cached_property
     def n_maps(self) -> int:
         return int(self.map_index.max()) + 1
 
@@ -96,6 +107,8 @@ class BinaryProblems:
         """Join the columns of one map from an array that is shaped like `score`."""
         if self.n_maps == 1:
             return values.ravel()
+        if self.n_maps == len(values):
+            return values[np.argmax(self.map_index == index)]
         return values[self.map_index == index].ravel()
 
     def pooled_weight(self, index: int) -> NDArray | None:
@@ -103,6 +116,13 @@ class BinaryProblems:
         if self.weight is None:
             return None
         return np.tile(self.weight, np.count_nonzero(self.map_index == index))
+
+    def count(self, index: int, edges: NDArray) -> tuple[NDArray, NDArray]:
+        """Weigh all rows of one map, and its positives, in each bin between `edges`."""
+        score, weight = self.pool(self.score, index), self.pooled_weight(index)
+        hits = np.flatnonzero(self.pool(self.positive, index))
+        hit_weight = None if weight is None else weight[hits]
+        return _weigh(score, weight, edges), _weigh(score[hits], hit_weight, edges)
 
     def sorted(self) -> Iterator[SortedProblem]:
         """Yield the problem of each map."""

@@ -58,12 +58,16 @@ class BinningCalibrator(StepCalibrator):
     def _fit_table(self, problem: SortedProblem) -> tuple[NDArray, NDArray]:
         edges = self._place_edges(problem)
         total, positive = np.diff(problem.up_to(np.r_[-np.inf, edges, np.inf]))
+        return edges, self._rates(edges, total, positive)
+
+    def _rates(self, edges: NDArray, total: NDArray, positive: NDArray) -> NDArray:
+        """Return each bin's smoothed rate of positives, given their weights."""
         limits = np.r_[0, sigmoid(edges) if self._on_log_odds else edges, 1]
         middle = (limits[:-1] + limits[1:]) / 2
         # One pseudo-row sits at the midpoint, but no nearer to 0 or 1 than with
         # equal sizes: the raw scores may be the very thing that is overconfident.
         prior = np.clip(middle, 0.5 / self.n_bins, 1 - 0.5 / self.n_bins)
-        return edges, np.where(total > 0, (positive + prior) / (total + 1), middle)
+        return np.where(total > 0, (positive + prior) / (total + 1), middle)
 
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
         problems = self._make_problems(scores, y, weight)

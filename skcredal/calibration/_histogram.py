@@ -9,7 +9,7 @@ from .._docs import fill_docstring
 from .._numerics import shorten
 from .._sklearn_compat import StrOptions
 from ._base import BaseCalibrator
-from ._binary import SortedProblem
+from ._binary import BinaryProblems, SortedProblem
 from ._bins import BinningCalibrator
 
 
@@ -85,8 +85,15 @@ class HistogramBinning(BinningCalibrator):
         self.scaler = scaler
 
     def _place_edges(self, problem: SortedProblem) -> NDArray:
-        levels = np.arange(1, self.n_bins) / self.n_bins
-        if self.strategy == "uniform":
-            return shorten(levels)
-        edges = np.unique(problem.quantiles(levels))
+        edges = np.unique(problem.quantiles(np.arange(1, self.n_bins) / self.n_bins))
         return edges[edges < problem.score[-1]]
+
+    def _fit_binary(self, problems: BinaryProblems) -> None:
+        if self.strategy == "quantile":
+            super()._fit_binary(problems)
+            return
+        # Edges that are known beforehand spare the sort.
+        edges = shorten(np.arange(1, self.n_bins) / self.n_bins)
+        maps = range(problems.n_maps)
+        self.bin_edges_ = [edges.copy() for _ in maps]
+        self.bin_values_ = [self._rates(edges, *problems.count(m, edges)) for m in maps]
