@@ -12,7 +12,7 @@ from .data import as_proba, load_scores, synthetic_logits, synthetic_scores
 from .peers import Fit, netcal, probmetrics, scikit_learn
 from .tools import Options, peak_megabytes, seconds, table
 
-HEADER = ["Work", "skcredal (s)", "Fastest peer", "Peer (s)", "Speed-up"]
+HEADER = ["Work", "skcredal (s)", "Peer", "Peer (s)", "Speed-up"]
 PEERS: dict[str, Fit] = {
     **{
         f"scikit-learn {m}": scikit_learn(m)

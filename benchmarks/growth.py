@@ -38,9 +38,8 @@ def run(options: Options) -> Iterator[str]:
             large / small,
             1e3 * seconds(model.predict_proba, X[:1]),
         ]
-        row.append(
-            peak_megabytes(model.predict_proba, X_new) - 8 * N_CLASSES * n_new / 1e6
-        )
+        output = model.predict_proba(X[:1]).nbytes * n_new / 1e6
+        row.append(peak_megabytes(model.predict_proba, X_new) - output)
         if hasattr(model, "predict_uncertainty"):
             row.append(
                 peak_megabytes(model.predict_uncertainty, X_new) - 24 * n_new / 1e6

@@ -35,11 +35,11 @@ def test_json(path):
 @every_release
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_pickle(path):
-    stored, loaded = (
-        json.loads(path.read_text()),
-        pickle.loads(path.with_suffix(".pkl").read_bytes()),
-    )
+    stored = json.loads(path.read_text())
+    loaded = pickle.loads(path.with_suffix(".pkl").read_bytes())
     assert_same_outputs(loaded["models"], stored)
+    score = loaded["scorer"](loaded["models"]["VennAbers"], stored["X"], stored["y"])
+    assert score == pytest.approx(stored["score"])
     assert_allclose(
         [s.upper_entropy() for s in loaded["sets"]],
         stored["upper_entropies"],

@@ -14,13 +14,13 @@ from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._chunks import input_chunks
+from .._chunks import input_chunks, stack_chunks
 from .._cross_fit import cross_fit, resolve_splits, routed_splitter
 from .._docs import fill_docstring
 from .._numerics import quantile_index, shorten
 from .._sklearn_compat import HasMethods, Interval, StrOptions
 from .._unwrap import has_method, predict_credal_set, predict_uncertainty
-from .._validation import atomic_fit, check_targets, label_codes, to_numpy
+from .._validation import atomic_fit, check_targets, label_codes, num_rows, to_numpy
 from .._warnings import warn
 from .._wrapping import (
     inherit_features,
@@ -257,8 +257,7 @@ class AbstainingClassifier(
         ndarray of shape (n_samples,)
             The classifier's labels.
         """
-        check_is_fitted(self)
-        return self.estimator_.predict(to_numpy(X))
+        return self._forward("predict", X)
 
     @available_if(_estimator_has("predict_proba"))
     def predict_proba(self, X: Any) -> NDArray:
@@ -274,8 +273,12 @@ class AbstainingClassifier(
         ndarray of shape (n_samples, n_classes)
             The probabilities.
         """
+        return self._forward("predict_proba", X)
+
+    def _forward(self, method: str, X: Any) -> NDArray:
         check_is_fitted(self)
-        return self.estimator_.predict_proba(to_numpy(X))
+        chunks = input_chunks(X, 32 * len(self.classes_))
+        return stack_chunks(map(getattr(self.estimator_, method), chunks), num_rows(X))
 
     def _is_credal(self) -> bool:
         return has_method(

@@ -51,9 +51,12 @@ def main(name):
     sets = models["VennAbers"].predict_credal_set(X[:2])
     polytope = sc.CredalPolytope.from_constraints(sets, [[1, -1, 0]], [0.5])
 
+    scorer = sc.metrics.get_scorer("neg_top_label_ece", n_bins=3)
+
     rows = X[:6]
     stored = {
         "X": rows.tolist(),
+        "y": y[:6].tolist(),
         "outputs": {
             key: {
                 m: getattr(model, m)(rows).tolist()
@@ -67,6 +70,7 @@ def main(name):
             for key, model in models.items()
             if hasattr(model, "to_json")
         },
+        "score": scorer(models["VennAbers"], X[:6], y[:6]),
         "upper_entropies": [s.upper_entropy().tolist() for s in (sets, polytope)],
     }
     folder = Path(__file__).parent
@@ -75,7 +79,9 @@ def main(name):
         open(folder / f"{name}.pkl", "xb") as binary,
     ):
         json.dump(stored, text)
-        pickle.dump({"models": models, "sets": (sets, polytope)}, binary)
+        pickle.dump(
+            {"models": models, "sets": (sets, polytope), "scorer": scorer}, binary
+        )
 
 
 if __name__ == "__main__":
