@@ -96,6 +96,7 @@ def test_groups_reach_a_wrapped_search():
 
 
 @pytest.mark.parametrize("cls", ESTIMATORS, ids=name_of)
+@pytest.mark.filterwarnings("ignore:Line search of Newton solver")
 def test_inside_other_meta_estimators(cls):
     names = np.array(["no", "yes"])[(Y == 0) * 1]
     tuned = TunedThresholdClassifierCV(build(cls), cv=2).fit(X[TRAIN], names[TRAIN])

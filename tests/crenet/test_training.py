@@ -253,3 +253,14 @@ def test_a_frozen_layer_keeps_its_weights(make, blobs):
     )
     assert_array_equal(short[name], long[name])
     assert not np.allclose(short["head.weight"], long["head.weight"])
+
+
+def test_a_step_reads_nothing_back_from_the_device(blobs):
+    """Tensors on the meta device hold no values, and mix with no host tensors."""
+    model = CreNetClassifier(2, max_epochs=1, dtype="float32").fit(*blobs)
+    network, criterion = model.nets_[0].module_.train().to("meta"), CreNetLoss()
+    X = torch.empty(12, blobs[0].shape[1], device="meta")
+    y, weight = X[:, 0].long(), X[:, 0].reshape(2, 6)
+    assert Backpropagation(network, criterion)(Batch(X, y, None))[0].is_meta
+    criterion(network(X, weight), y.view(2, 6), weight).backward()
+    assert all(parameter.grad.is_meta for parameter in network.parameters())
