@@ -1,5 +1,6 @@
 """The reading of labels, predictions and weights that all metrics share."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,14 @@ class Predictions(NamedTuple):
     y: NDArray
     proba: NDArray
     weight: NDArray
+
+
+def named_models(y_proba: Any, name: str) -> Mapping[Any, Any]:
+    """Return the predictions of several models by name; a lone one gets `name`."""
+    models = y_proba if isinstance(y_proba, Mapping) else {name: y_proba}
+    if not models:
+        raise ValueError("y_proba is an empty dict. Pass at least one model.")
+    return models
 
 
 def read_truth(

@@ -1,6 +1,5 @@
 """One table of the metrics that matter most."""
 
-from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -12,7 +11,7 @@ from .._numerics import at_labels
 from .._sklearn_compat import Interval, validate_params
 from ._bins import BIN_OPTIONS, forecasts_of
 from ._calibration import mean_error
-from ._inputs import Predictions, read_predictions
+from ._inputs import Predictions, named_models, read_predictions
 
 _HEADINGS = "accuracy", "top-5", "log loss", "Brier", "top-label ECE", "class-wise ECE"
 
@@ -97,16 +96,13 @@ def calibration_report(
     bold        0.67   1.00      1.54   0.33           0.32            0.33
     modest      0.67   1.00      0.59   0.20           0.17            0.17
     """
-    models = y_proba if isinstance(y_proba, Mapping) else {"model": y_proba}
-    if not models:
-        raise ValueError("y_proba is an empty dict. Pass at least one model.")
     report = {
         name: _measure(
             read_predictions(y_true, proba, labels, sample_weight, check_sum),
             n_bins,
             strategy,
         )
-        for name, proba in models.items()
+        for name, proba in named_models(y_proba, "model").items()
     }
     if output_dict:
         return report

@@ -1,6 +1,5 @@
 """The reliability diagram."""
 
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +17,7 @@ from ..metrics._bins import (
     forecasts_of,
     redraw_rates,
 )
-from ..metrics._inputs import column_classes, read_predictions
+from ..metrics._inputs import column_classes, named_models, read_predictions
 from ._common import COLORS, GUIDE, Display, column_of, model_name, next_style
 
 _N_REDRAWS = 300
@@ -249,10 +248,7 @@ class ReliabilityDisplay(Display):
         """
         y_true = check_labels(y_true, "y_true", warn_on_column=False)
         curves, event = [], "each class"
-        models = y_proba if isinstance(y_proba, Mapping) else {name: y_proba}
-        if not models:
-            raise ValueError("y_proba is an empty dict. Pass at least one model.")
-        for model, proba in models.items():
+        for model, proba in named_models(y_proba, name).items():
             data = read_predictions(y_true, proba, labels, sample_weight, check_sum)
             classes = column_classes(y_true, data.proba.shape[1], labels)
             has_positive = len(classes) == 2 or pos_label is not None
