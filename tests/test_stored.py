@@ -5,10 +5,17 @@ import pickle
 from pathlib import Path
 
 import pytest
-from numpy.testing import assert_allclose
+import sklearn
+import torch
+from numpy.testing import assert_allclose, assert_equal
+from packaging.version import Version
 
 from skcredal.calibration import from_json
+from skcredal.crenet import IntervalHead
 
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning"
+)
 FOLDER = Path(__file__).parent / "stored"
 every_release = pytest.mark.parametrize(
     "path", sorted(FOLDER.glob("*.json")), ids=lambda p: p.stem
@@ -33,7 +40,6 @@ def test_json(path):
 
 
 @every_release
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_pickle(path):
     stored = json.loads(path.read_text())
     loaded = pickle.loads(path.with_suffix(".pkl").read_bytes())
@@ -45,3 +51,60 @@ def test_pickle(path):
         stored["upper_entropies"],
         atol=1e-6,
     )
+
+
+def stored_as(name):
+    """Run a test on the file of this name from each release that has one."""
+    paths = sorted(FOLDER.glob(f"*/{name}"))
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.parent.name)
+
+
+def assert_predicts(name, model, X, outputs):
+    for method, expected in outputs.items():
+        actual = getattr(model, method)(X)
+        assert_allclose(actual, expected, atol=1e-8, err_msg=f"{name}: {method}")
+
+
+@stored_as("models.pkl")
+def test_default_models(path):
+    for name, (model, X, outputs) in pickle.loads(path.read_bytes()).items():
+        assert_predicts(name, model, X, outputs)
+        # Options that came later must be there for `repr`, `clone` and a new pickle.
+        assert repr(sklearn.clone(model)) == repr(model)
+        assert_predicts(name, pickle.loads(pickle.dumps(model)), X, outputs)
+
+
+@stored_as("exports.json")
+def test_default_exports(path):
+    for name, stored in json.loads(path.read_text()).items():
+        model = from_json(stored["text"])
+        assert_predicts(name, model, stored["X"], stored["outputs"])
+        assert_predicts(
+            name, from_json(model.to_json()), stored["X"], stored["outputs"]
+        )
+
+
+@stored_as("forest.pkl")
+@pytest.mark.skipif(
+    Version(sklearn.__version__) < Version("1.9"), reason="its trees are from 1.9"
+)
+def test_forest(path):
+    assert_predicts("forest", *pickle.loads(path.read_bytes()))
+
+
+@stored_as("torch_parts.pkl")
+def test_torch_parts(path):
+    stored = pickle.loads(path.read_bytes())
+    features, target = stored["input"]
+    rebuilt = IntervalHead(4, 3).eval()
+    rebuilt.load_state_dict(stored["state_dict"])
+    for head in (stored["head"], rebuilt):
+        output = head(features)
+        torch.testing.assert_close(output, stored["output"])
+        assert stored["loss"](output, target).item() == pytest.approx(stored["value"])
+
+
+@stored_as("results.pkl")
+def test_result_tuples(path):
+    for result, fields in pickle.loads(path.read_bytes()):
+        assert_equal(result._asdict(), fields)
