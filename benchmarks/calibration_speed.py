@@ -84,7 +84,7 @@ def run(options: Options) -> Iterator[str]:
         sc.SplineCalibration: ["probmetrics spline"],
         sc.VectorScaling: ["probmetrics svs"],
         sc.MatrixScaling: ["probmetrics sms"],
-        sc.CalibratorCV: ["probmetrics spline"],
+        sc.CalibratorCV: ["scikit-learn sigmoid"],
     }
     rows = compare("probabilities", proba, split.y, work)
     for row, cls in zip(rows, work, strict=True):

@@ -3,14 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import active, calibration, metrics, plot, shift
-from ._unwrap import (
-    predict_abstain,
-    predict_credal_set,
-    predict_interval,
-    predict_set,
-    predict_uncertainty,
-)
+from . import _moved, active, calibration, metrics, plot, shift
 from .calibration import (
     BayesianBinning,
     BetaCalibration,
@@ -28,11 +21,20 @@ from .calibration import (
     VectorScaling,
     VennAbers,
 )
-from .credal import AbstainingClassifier, CredalEnsembleClassifier, CredalSet
+from .credal import CredalEnsembleClassifier, CredalSet
+from .credal._predict import (
+    predict_credal_set,
+    predict_interval,
+    predict_set,
+    predict_uncertainty,
+)
+from .decision import AbstainingClassifier, predict_abstain
 
 if TYPE_CHECKING:
     from .credal._polytope import CredalPolytope
     from .crenet import CreNetClassifier, DeepEnsembleClassifier
+
+_moved.register()
 
 __version__ = "0.1.0"
 

@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 from sklearn.utils import indexable
 
-from ._sklearn_compat import Interval, safe_indexing, validate_params
-from ._unwrap import unwrap
-from ._validation import num_rows, to_float_array, to_numpy
-from .credal._ranking import point_prediction, uncertainty_of
+from ._meta.unwrap import unwrap
+from ._utils.sklearn_compat import Interval, safe_indexing, validate_params
+from ._utils.validation import num_rows, to_float_array, to_numpy
+from .metrics._ranking import point_prediction, uncertainty_of
 
 __all__ = ["query"]
 
@@ -46,7 +46,7 @@ def query(
     n: int,
     *,
     uncertainty: str = "epistemic",
-    measure: str = "entropy",
+    measure: str | None = None,
     diverse: bool = False,
 ) -> NDArray:
     """Pick the rows of an unlabelled pool that the model is least sure of.
@@ -63,8 +63,8 @@ def query(
         As in :class:`skcredal.AbstainingClassifier`: ``"epistemic"``, ``"aleatoric"``
         or ``"total"`` of a credal classifier, or the ``"entropy"``, ``"margin"`` or
         ``"confidence"`` of any classifier.
-    measure : str, default="entropy"
-        The measure of a credal classifier's ``predict_uncertainty``.
+    measure : str, default=None
+        The measure for ``predict_uncertainty``; by default the classifier's own.
     diverse : bool, default=False
         Whether to avoid near-duplicates: the ``5 * n`` most uncertain rows are put in
         `n` clusters by k-means, and each gives its most uncertain row. Distances are

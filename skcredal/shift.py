@@ -5,10 +5,10 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._mixture import mixture_weights
-from ._probabilities import BASE_TOLERANCE, check_probabilities, sum_tolerance
-from ._sklearn_compat import Interval, validate_params
-from ._validation import check_sample_weight, to_float_array
+from ._utils.mixture import mixture_weights
+from ._utils.probabilities import BASE_TOLERANCE, check_probabilities, sum_tolerance
+from ._utils.sklearn_compat import Interval, validate_params
+from ._utils.validation import check_sample_weight, to_float_array
 
 __all__ = ["adjust_to_prior", "estimate_prior"]
 
@@ -127,6 +127,6 @@ def estimate_prior(
     weight = check_sample_weight(sample_weight, len(likelihood), counts=False)
     weight = np.ones(len(likelihood)) if weight is None else weight
     likelihood /= source
-    # The faint pull decides only what the rows cannot: it keeps the source's shares.
+    # A very weak prior keeps the source's shares where the rows say nothing.
     prior = 1e-8 * source + alpha / weight.sum()
     return mixture_weights(likelihood, weight / weight.sum(), prior)[0]

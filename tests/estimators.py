@@ -7,7 +7,7 @@ from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
 
 import skcredal
-from skcredal.calibration._base import BaseCalibrator
+from skcredal.calibration._core.base import BaseCalibrator
 
 ESTIMATORS = [
     member

@@ -49,9 +49,10 @@ def test_text():
         ["good fine", "bad poor"], [0, 1]
     )
     pool = ["good", "good bad", "good bad", "other", "bad poor"]
-    assert sorted(query(model, pool, 2, uncertainty="margin", diverse=True))[0] in (
-        0,
-        1,
+    # Rows 1 and 2 are the same text, and as uncertain as row 3.
+    assert_array_equal(query(model, pool, 2, uncertainty="margin"), [1, 2])
+    assert_array_equal(
+        query(model, pool, 2, uncertainty="margin", diverse=True), [1, 3]
     )
 
 

@@ -14,6 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, TunedThresholdClassifierCV
 from skorch import NeuralNetClassifier
+from xgboost import XGBClassifier
 
 import skcredal as sc
 from tests.estimators import ESTIMATORS, build, name_of
@@ -30,9 +31,7 @@ def lightgbm():
 
 
 def xgboost():
-    return pytest.importorskip("xgboost").XGBClassifier(
-        n_estimators=30, learning_rate=1, n_jobs=1
-    )
+    return XGBClassifier(n_estimators=30, learning_rate=1, n_jobs=1)
 
 
 class Logits(torch.nn.Sequential):

@@ -4,7 +4,7 @@ from ._bbq import BayesianBinning
 from ._beta import BetaCalibration
 from ._binwise_temperature import BinwiseTemperatureScaling
 from ._ensemble_temperature import EnsembleTemperatureScaling
-from ._export import from_json
+from ._from_json import from_json
 from ._gaussian_process import GaussianProcessCalibration
 from ._histogram import HistogramBinning
 from ._imax import IMaxBinning

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, softmax
 
-from .._docs import fill_docstring
-from ._binary import SortedProblem
-from ._bins import StepCalibrator
+from ._core.binary import SortedProblem
+from ._core.bins import StepCalibrator
+from ._core.docs import fill_docstring
 
 # Weights can stand for any number of rows; this many bins serve 27 million.
 _MAX_BINS = 3000

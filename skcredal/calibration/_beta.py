@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
-from .._docs import fill_docstring
-from .._numerics import sigmoid, softplus
-from ._binary import BinaryProblems
-from ._logistic import LogisticData, fit_logistic
-from ._one_vs_rest import OneVsRestCalibrator
+from .._utils.numerics import softplus
+from ._core.binary import BinaryProblems
+from ._core.docs import fill_docstring
+from ._core.one_vs_rest import OneVsRestCalibrator
+from ._solvers.logistic import fit_logistic
 
 
 def _features(free: tuple[int, int], log_odds: NDArray, maps: NDArray) -> NDArray:
@@ -58,7 +59,7 @@ class BetaCalibration(OneVsRestCalibrator):
     """
 
     def _fit_binary(self, problems: BinaryProblems) -> None:
-        data = LogisticData.from_problems(problems)
+        data = problems.logistic_data()
         coarse = data.binned()
         coef = fit_logistic(data, coarse, partial(_features, (1, 1)), 3).coef
 
@@ -76,6 +77,6 @@ class BetaCalibration(OneVsRestCalibrator):
 
     def _apply_binary(self, score: NDArray) -> NDArray:
         a, b = self.coef_[self.map_index_].T
-        return sigmoid(
+        return expit(
             a * score + (b - a) * softplus(score) + self.intercept_[self.map_index_]
         )

@@ -6,12 +6,18 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._docs import fill_docstring
-from .._numerics import inside, row_max, softmax, warn_not_converged, weighted_quantile
-from .._sklearn_compat import Interval, StrOptions
-from ._base import BaseCalibrator
-from ._scores import Scores
-from ._temperature_solver import fit_temperature, shortfall_moments
+from .._utils.numerics import (
+    clip_proba,
+    row_max,
+    softmax,
+    warn_not_converged,
+    weighted_quantile,
+)
+from .._utils.sklearn_compat import Interval, StrOptions
+from ._core.base import BaseCalibrator
+from ._core.docs import fill_docstring
+from ._core.scores import Scores
+from ._solvers.temperature import fit_temperature, logit_gap_moments
 
 _MAX_ITER = 200
 # The prior standard deviation of a bin's log-temperature around the global one.
@@ -96,19 +102,19 @@ class BinwiseTemperatureScaling(BaseCalibrator):
         self.bin_edges_ = edges[edges < confidence.max()]
         bins = np.searchsorted(self.bin_edges_, confidence)
 
-        # Newton's method on log(T / T_bin); its reach halves when it overshoots.
+        # Newton's method on log(T / T_bin); the largest step halves when it overshoots.
         temperature = fit_temperature(scores, y, weight)
         shift, step = np.zeros((2, len(self.bin_edges_) + 1))
-        reach = np.ones_like(shift)
+        max_step = np.ones_like(shift)
         for _ in range(_MAX_ITER):
             beta = np.exp(shift) / temperature
-            moments = shortfall_moments(scores, y, beta[bins]) * weight
+            moments = logit_gap_moments(scores, y, beta[bins]) * weight
             label, mean, variance = (np.bincount(bins, row) for row in moments)
             slope = beta * (label - mean)
             curvature = np.maximum(beta**2 * variance + slope, 0) + _PRIOR_SPREAD**-2
             wanted = -(slope + shift / _PRIOR_SPREAD**2) / curvature
-            reach[wanted * step < 0] /= 2
-            step = np.clip(wanted, -reach, reach)
+            max_step[wanted * step < 0] /= 2
+            step = np.clip(wanted, -max_step, max_step)
             shift += step
             if np.abs(step).max() < 1e-5:
                 break
@@ -118,4 +124,4 @@ class BinwiseTemperatureScaling(BaseCalibrator):
 
     def _apply_map(self, scores: Scores) -> NDArray:
         bins = np.searchsorted(self.bin_edges_, _confidence(scores))
-        return inside(softmax(scores.logits() / self.temperatures_[bins, None]))
+        return clip_proba(softmax(scores.logits() / self.temperatures_[bins, None]))

@@ -4,12 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
-from .._docs import fill_docstring
-from .._mixture import mixture_weights
-from .._numerics import at_labels, inside, softmax
-from ._base import BaseCalibrator
-from ._scores import Scores
-from ._temperature_solver import fit_temperature
+from .._utils.mixture import mixture_weights
+from .._utils.numerics import at_labels, clip_proba, softmax
+from ._core.base import BaseCalibrator
+from ._core.docs import fill_docstring
+from ._core.scores import Scores
+from ._solvers.temperature import fit_temperature
 
 
 @fill_docstring
@@ -75,4 +75,4 @@ class EnsembleTemperatureScaling(BaseCalibrator):
         logits = scores.logits()
         scaled, raw, uniform = self.weights_
         proba = scaled * softmax(logits / self.temperature_) + raw * softmax(logits)
-        return inside(proba + uniform / scores.n_classes)
+        return clip_proba(proba + uniform / scores.n_classes)

@@ -8,16 +8,22 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._chunks import stack_chunks
-from .._docs import fill_docstring
-from .._numerics import inside, softmax, weighted_quantile
-from .._sklearn_compat import Interval, StrOptions
-from .._validation import check_finite_rows, to_float_array
-from .._warnings import quiet
-from ._base import BaseCalibrator
-from ._gp_model import N_CELLS, GridData, fit_mode, kernel_tables, maximize
-from ._scores import Scores
-from ._temperature_solver import fit_temperature, shortfall_moments
+from .._utils.chunks import stack_chunks
+from .._utils.numerics import clip_proba, softmax, weighted_quantile
+from .._utils.sklearn_compat import Interval, StrOptions
+from .._utils.validation import check_finite_rows, to_float_array
+from .._utils.warnings import quiet
+from ._core.base import BaseCalibrator
+from ._core.docs import fill_docstring
+from ._core.scores import Scores
+from ._solvers.gaussian_process import (
+    N_CELLS,
+    GridData,
+    fit_mode,
+    kernel_tables,
+    maximize,
+)
+from ._solvers.temperature import fit_temperature, logit_gap_moments
 
 # Length scales to try, in units of the distance between inducing points.
 _LENGTH_SCALES = (6.0, 3.0, 1.5, 1.0)
@@ -181,7 +187,7 @@ class GaussianProcessCalibration(BaseCalibrator):
             linear = Scores(stack_chunks(chunks, len(y)), is_logits=True)
         with quiet():
             self.temperature_ = fit_temperature(linear, y, weight)
-        variance = shortfall_moments(linear, y, 1 / self.temperature_)[2]
+        variance = logit_gap_moments(linear, y, 1 / self.temperature_)[2]
         slope_error = 1 / np.sqrt(weight @ variance + self.temperature_**2)
         del linear
         stride = max(1, min(scores.values.size // _SEARCH_SIZE, len(y) // 2000))
@@ -239,9 +245,9 @@ class GaussianProcessCalibration(BaseCalibrator):
 
     def _apply_map(self, scores: Scores) -> NDArray:
         if self.inference == "sample":
-            return inside(self._summarize_samples(scores, lambda p: p.mean(axis=0)))
+            return clip_proba(self._summarize_samples(scores, lambda p: p.mean(axis=0)))
         x = self._inputs(scores)
-        return inside(
+        return clip_proba(
             softmax(self._look_up(self.latent_mean_, x) + x / self.temperature_)
         )
 

@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._docs import fill_docstring
-from .._numerics import shorten
-from .._sklearn_compat import StrOptions
-from ._base import BaseCalibrator
-from ._binary import BinaryProblems, SortedProblem
-from ._bins import BinningCalibrator
+from .._utils.numerics import round_off_noise
+from .._utils.sklearn_compat import StrOptions
+from ._core.base import BaseCalibrator
+from ._core.binary import BinaryProblems, SortedProblem
+from ._core.bins import BinningCalibrator
+from ._core.docs import fill_docstring
 
 
 @fill_docstring
@@ -93,7 +93,7 @@ class HistogramBinning(BinningCalibrator):
             super()._fit_binary(problems)
             return
         # Edges that are known beforehand spare the sort.
-        edges = shorten(np.arange(1, self.n_bins) / self.n_bins)
+        edges = round_off_noise(np.arange(1, self.n_bins) / self.n_bins)
         maps = range(problems.n_maps)
         self.bin_edges_ = [edges.copy() for _ in maps]
         self.bin_values_ = [self._rates(edges, *problems.count(m, edges)) for m in maps]

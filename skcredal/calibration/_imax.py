@@ -4,13 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
 
-from .._docs import fill_docstring
-from .._numerics import quantile_index, sigmoid, softplus
-from .._validation import check_labels, label_codes
-from ._base import BaseCalibrator
-from ._binary import SortedProblem
-from ._bins import BinningCalibrator
+from .._utils.numerics import quantile_index, softplus
+from .._utils.validation import check_labels, label_codes
+from ._core.base import BaseCalibrator
+from ._core.binary import SortedProblem
+from ._core.bins import BinningCalibrator
+from ._core.docs import fill_docstring
 
 _MAX_ROUNDS = 200
 _MAX_POINTS = 2**20
@@ -132,10 +133,10 @@ class IMaxBinning(BinningCalibrator):
 
     def _place_edges(self, problem: SortedProblem) -> NDArray:
         log_odds, weight = _points(problem)
-        positive, negative = weight * sigmoid(log_odds), weight * sigmoid(-log_odds)
+        positive, negative = weight * expit(log_odds), weight * expit(-log_odds)
         levels = np.arange(1, self.n_bins) / self.n_bins
-        doubt = np.cumsum(np.sqrt(positive * negative))
-        edges = np.unique(log_odds[quantile_index(doubt, levels)])
+        cumulative_std = np.cumsum(np.sqrt(positive * negative))
+        edges = np.unique(log_odds[quantile_index(cumulative_std, levels)])
         edges = edges[edges < log_odds[-1]]
 
         # Each sum starts from its small end, so that differences keep their precision.

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import isotonic_regression
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from .._docs import fill_docstring
-from .._numerics import inside, sigmoid
-from .._sklearn_compat import StrOptions
-from ._binary import BinaryProblems, SortedProblem
-from ._one_vs_rest import OneVsRestCalibrator
+from .._utils.numerics import clip_proba
+from .._utils.sklearn_compat import StrOptions
+from ._core.binary import BinaryProblems, SortedProblem
+from ._core.docs import fill_docstring
+from ._core.one_vs_rest import OneVsRestCalibrator
 
 # Beyond the outer knots the map rises just enough to keep the scores' order.
 _TAIL_SLOPE = 1e-3
@@ -38,7 +38,7 @@ def _centers(problem: SortedProblem) -> tuple[NDArray, NDArray]:
     starts = fit.blocks[:-1]
     starts = starts[np.diff(fit.x[starts], prepend=-1) > 1e-12]
     centers = np.add.reduceat(moment, starts) / np.add.reduceat(total, starts)
-    return centers, inside(fit.x[starts])
+    return centers, clip_proba(fit.x[starts])
 
 
 @fill_docstring
@@ -112,7 +112,7 @@ class IsotonicCalibration(OneVsRestCalibrator):
         self.thresholds_, self.values_ = map(list, zip(*tables, strict=True))
 
     def _bounded(self, proba: NDArray) -> NDArray:
-        return proba if self.interpolation == "step" else inside(proba)
+        return proba if self.interpolation == "step" else clip_proba(proba)
 
     def _apply_binary(self, score: NDArray) -> NDArray:
         def step(index: int, x: NDArray) -> NDArray:
@@ -126,4 +126,4 @@ class IsotonicCalibration(OneVsRestCalibrator):
         ends = np.array([knots[[0, -1]] for knots in self.thresholds_])
         first, last = ends[self.map_index_].T
         tail = _TAIL_SLOPE * np.arcsinh(score - np.clip(score, first, last))
-        return sigmoid(self._each_map(score, line) + tail)
+        return expit(self._each_map(score, line) + tail)

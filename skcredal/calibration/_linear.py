@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._chunks import stack_chunks
-from .._docs import fill_docstring
-from .._numerics import inside, log_softmax, softmax
-from .._sklearn_compat import Interval, StrOptions
-from .._warnings import quiet
-from ._base import BaseCalibrator
-from ._scores import Scores
-from ._softmax_regression import LARGE, fit_softmax_regression
-from ._temperature_solver import fit_temperature
+from .._utils.chunks import stack_chunks
+from .._utils.numerics import clip_proba, log_softmax, softmax
+from .._utils.sklearn_compat import Interval, StrOptions
+from .._utils.warnings import quiet
+from ._core.base import BaseCalibrator
+from ._core.docs import fill_docstring
+from ._core.scores import Scores
+from ._solvers.softmax_regression import LARGE, fit_softmax_regression
+from ._solvers.temperature import fit_temperature
 
 # Keeps coefficients that have no penalty finite on separable data. It is added to
 # the summed loss, for scores on the scale that temperature scaling gives them.
@@ -99,7 +99,7 @@ class _LinearScaling(BaseCalibrator):
     def _apply_map(self, scores: Scores) -> NDArray:
         x = self._features(scores)
         logits = x @ self.coef_.T if self._is_matrix else x * self.coef_
-        return inside(softmax(logits + self.intercept_))
+        return clip_proba(softmax(logits + self.intercept_))
 
 
 @fill_docstring

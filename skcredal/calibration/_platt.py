@@ -2,12 +2,12 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 
-from .._docs import fill_docstring
-from .._numerics import sigmoid
-from ._binary import BinaryProblems
-from ._logistic import LogisticData, fit_logistic
-from ._one_vs_rest import OneVsRestCalibrator
+from ._core.binary import BinaryProblems
+from ._core.docs import fill_docstring
+from ._core.one_vs_rest import OneVsRestCalibrator
+from ._solvers.logistic import fit_logistic
 
 
 @fill_docstring
@@ -44,7 +44,7 @@ class PlattScaling(OneVsRestCalibrator):
     """
 
     def _fit_binary(self, problems: BinaryProblems) -> None:
-        data = LogisticData.from_problems(problems)
+        data = problems.logistic_data()
         coarse = data.binned()
         center = np.average(coarse.score, axis=1, weights=coarse.weight)
         offset = coarse.score - center[:, None]
@@ -62,6 +62,6 @@ class PlattScaling(OneVsRestCalibrator):
         self.intercept_ = intercept - self.coef_ * center
 
     def _apply_binary(self, score: NDArray) -> NDArray:
-        return sigmoid(
+        return expit(
             score * self.coef_[self.map_index_] + self.intercept_[self.map_index_]
         )

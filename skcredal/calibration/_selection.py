@@ -9,16 +9,16 @@ from sklearn.metrics import get_scorer as get_sklearn_scorer
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
-from .._docs import fill_docstring
-from .._mixture import mixture_weights
-from .._numerics import inside
+from .._utils.mixture import mixture_weights
+from .._utils.numerics import clip_proba
 from ..metrics import get_scorer, get_scorer_names
-from ._base import BaseCalibrator, CalibrationRows
-from ._candidates import check_candidates, default_candidates
-from ._inner import InnerData, raw_logits
-from ._scores import Scores
-from ._selection_folds import selection_folds
-from ._selection_trials import HeldOut, run_trial
+from ._comparison.candidates import check_candidates, default_candidates
+from ._comparison.folds import selection_folds
+from ._comparison.trials import HeldOut, run_trial
+from ._core.base import BaseCalibrator, CalibrationRows
+from ._core.docs import fill_docstring
+from ._core.inner import InnerData, raw_logits
+from ._core.scores import Scores
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
@@ -188,7 +188,7 @@ class CalibratorCV(BaseCalibrator):
         logits, proba = raw_logits(scores), np.zeros(scores.values.shape)
         for name, share in self.weights_.items():
             proba += share * self.calibrators_[name].predict_proba(logits)
-        return inside(proba)
+        return clip_proba(proba)
 
 
 def _blend(likelihood: NDArray, weight: NDArray) -> NDArray:

@@ -2,12 +2,14 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.interpolate import CubicSpline, PPoly
+from scipy.special import expit
 
-from .._docs import fill_docstring
-from .._numerics import quantile_index, sigmoid
-from ._binary import BinaryProblems
-from ._logistic import LogisticData, newton
-from ._one_vs_rest import OneVsRestCalibrator
+from .._utils.numerics import quantile_index
+from ._core.binary import BinaryProblems
+from ._core.docs import fill_docstring
+from ._core.one_vs_rest import OneVsRestCalibrator
+from ._solvers.logistic import LogisticData, newton
 
 _N_KNOTS = 10
 _PENALTIES = 10.0 ** np.arange(1, -8, -1)
@@ -29,45 +31,34 @@ def _place_knots(data: LogisticData) -> NDArray:
     return 0.9 * knots + 0.1 * (knots[:, :1] + span * np.linspace(0, 1, _N_KNOTS))
 
 
-def _curvature(knots: NDArray) -> tuple[NDArray, NDArray]:
-    """Return two matrices for each natural spline, acting on its values at the knots.
+def _with_straight_ends(spline: PPoly, x: NDArray) -> NDArray:
+    """Evaluate a natural spline, which continues as a line beyond its knots."""
+    within = np.clip(x, spline.x[0], spline.x[-1])
+    return spline(within) + ((x - within).T * spline(within, 1).T).T
 
-    The first gives the second derivatives there. The second is the quadratic form
-    of the integral of the squared second derivative.
+
+def _basis(knots: NDArray, x: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Return three matrices that act on a natural spline's values at its knots.
+
+    They give its values at `x`, its second derivatives at the knots, and the
+    quadratic form of the integral of its squared second derivative.
     """
-    width = np.diff(knots, axis=1)
-    slopes = np.diff(np.eye(_N_KNOTS), axis=0) / width[:, :, None]
-    bends = np.diff(slopes, axis=1)
-    inner = np.arange(_N_KNOTS - 2)
-    overlap = np.zeros((len(knots), len(inner), len(inner)))
-    overlap[:, inner, inner] = (width[:, :-1] + width[:, 1:]) / 3
-    overlap[:, inner[1:], inner[:-1]] = width[:, 1:-1] / 6
-    overlap[:, inner[:-1], inner[1:]] = width[:, 1:-1] / 6
-    second = np.linalg.solve(overlap, bends)
-    return np.pad(second, ((0, 0), (1, 1), (0, 0))), bends.transpose(0, 2, 1) @ second
+    splines = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    second = splines(knots, 2)
+    # The second derivative is linear between the knots, so Simpson's rule is exact.
+    ends = np.stack([second[:-1], second[:-1] + second[1:], second[1:]])
+    roughness = np.einsum("k,eki,ekj->ij", np.diff(knots) / 6, ends, ends)
+    return _with_straight_ends(splines, x), second, roughness
 
 
-def _interpolate(
-    knots: NDArray, values: NDArray, second: NDArray, x: NDArray
-) -> NDArray:
-    """Evaluate splines that continue as straight lines beyond their knots.
-
-    `x` is (maps, n). `values` and `second` are (maps, knots, splines), and the result
-    is (maps, n, splines).
-    """
-    maps = np.arange(len(knots))[:, None]
-    piece = np.zeros(x.shape, dtype=np.intp)
-    for knot in knots.T[1:-1]:
-        piece += x > knot[:, None]
-    start = knots[maps, piece]
-    width = (knots[maps, piece + 1] - start)[..., None]
-    right = (x - start)[..., None] / width
-    out = np.zeros((*x.shape, values.shape[2]))
-    for share, end in ((1 - right, piece), (right, piece + 1)):
-        within = np.clip(share, 0, 1)
-        cubic = within * within * (3 * share - 2 * within) - share
-        out += share * values[maps, end] + cubic * width**2 / 6 * second[maps, end]
-    return out
+def _from_knots(knots: NDArray, values: NDArray, second: NDArray) -> PPoly:
+    """Build the cubic pieces that have these values and second derivatives."""
+    width = np.diff(knots)
+    slope = np.diff(values) / width - width * (2 * second[:-1] + second[1:]) / 6
+    coef = np.array(
+        [np.diff(second) / (6 * width), second[:-1] / 2, slope, values[:-1]]
+    )
+    return PPoly.construct_fast(coef, np.array(knots))
 
 
 @fill_docstring
@@ -108,11 +99,10 @@ class SplineCalibration(OneVsRestCalibrator):
     """
 
     def _fit_binary(self, problems: BinaryProblems) -> None:
-        data = LogisticData.from_problems(problems).binned()
+        data = problems.logistic_data().binned()
         self.knots_ = _place_knots(data)
-        second, roughness = _curvature(self.knots_)
-        unit = np.broadcast_to(np.eye(_N_KNOTS), second.shape)
-        design = _interpolate(self.knots_, unit, second, data.score)
+        bases = map(_basis, self.knots_, data.score)
+        design, second, roughness = map(np.array, zip(*bases, strict=True))
 
         # In the penalty's eigenbasis the straight lines stay exactly unpenalised.
         cube = (self.knots_[:, -1] - self.knots_[:, 0]) ** 3
@@ -123,7 +113,7 @@ class SplineCalibration(OneVsRestCalibrator):
         coef = np.zeros(self.knots_.shape)
         fits, evidence = [], []
         for penalty in _PENALTIES:
-            prior = penalty * stiffness[:, :, None] * unit
+            prior = penalty * stiffness[:, :, None] * np.eye(_N_KNOTS)
             coef, loss, hessian = newton(
                 data, lambda _, maps: design[maps], coef, prior
             )
@@ -138,8 +128,8 @@ class SplineCalibration(OneVsRestCalibrator):
         self.knot_curvatures_ = np.einsum("mkj,mj->mk", second, self.knot_values_)
 
     def _apply_binary(self, score: NDArray) -> NDArray:
-        maps = self.map_index_
-        values = self.knot_values_[maps, :, None]
-        second = self.knot_curvatures_[maps, :, None]
-        log_odds = _interpolate(self.knots_[maps], values, second, score.T)
-        return sigmoid(log_odds[:, :, 0].T)
+        def log_odds(index: int, x: NDArray) -> NDArray:
+            tables = self.knots_, self.knot_values_, self.knot_curvatures_
+            return _with_straight_ends(_from_knots(*(t[index] for t in tables)), x)
+
+        return expit(self._each_map(score, log_odds))

@@ -2,11 +2,11 @@
 
 from numpy.typing import NDArray
 
-from .._docs import fill_docstring
-from .._numerics import inside, softmax
-from ._base import BaseCalibrator
-from ._scores import Scores
-from ._temperature_solver import fit_temperature
+from .._utils.numerics import clip_proba, softmax
+from ._core.base import BaseCalibrator
+from ._core.docs import fill_docstring
+from ._core.scores import Scores
+from ._solvers.temperature import fit_temperature
 
 
 @fill_docstring
@@ -45,4 +45,4 @@ class TemperatureScaling(BaseCalibrator):
         self.temperature_ = fit_temperature(scores, y, weight)
 
     def _apply_map(self, scores: Scores) -> NDArray:
-        return inside(softmax(scores.logits() / self.temperature_))
+        return clip_proba(softmax(scores.logits() / self.temperature_))

@@ -2,13 +2,13 @@
 
 from numpy.typing import NDArray
 
-from .._numerics import inside
-from ._base import BaseCalibrator
-from ._scores import Scores
+from .._utils.numerics import clip_proba
+from ._core.base import BaseCalibrator
+from ._core.scores import Scores
 
 
 class Uncalibrated(BaseCalibrator):
     """Return the probabilities as given. It stands behind ``"passthrough"``."""
 
     def _apply_map(self, scores: Scores) -> NDArray:
-        return inside(scores.proba())
+        return clip_proba(scores.proba())

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from .._docs import fill_docstring
-from ._binary import BinaryProblems
-from ._one_vs_rest import OneVsRestCalibrator
-from ._scores import Scores
+from ._core.binary import BinaryProblems
+from ._core.docs import fill_docstring
+from ._core.one_vs_rest import OneVsRestCalibrator
+from ._core.scores import Scores
 
 
 def _with_one_more_positive(total: NDArray, positive: NDArray) -> NDArray:

@@ -1,11 +1,9 @@
-"""Credal sets, and the estimators that need no neural network."""
+"""Credal sets, and the credal outputs that estimators share."""
 
-from ._abstain import AbstainingClassifier
 from ._ensemble import CredalEnsembleClassifier
 from ._set import CredalSet, Uncertainty
 
 __all__ = [
-    "AbstainingClassifier",
     "CredalEnsembleClassifier",
     "CredalSet",
     "Uncertainty",

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._probabilities import check_probability_rows, sum_tolerance
-from .._validation import check_finite_rows, to_float_array
+from .._utils.probabilities import check_probability_rows, sum_tolerance
+from .._utils.validation import check_finite_rows, to_float_array
 
 
 def check_members(proba: ArrayLike) -> NDArray:

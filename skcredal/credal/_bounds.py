@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._chunks import row_chunks
-from .._validation import check_finite_rows
+from .._utils.chunks import row_chunks
+from .._utils.validation import check_finite_rows
 
 # Bounds computed in float32 miss by about this much.
 ROUNDING = 1e-5

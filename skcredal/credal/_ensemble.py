@@ -7,29 +7,30 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.ensemble import VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import Tags, check_random_state, indexable
-from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils import check_random_state, indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from .._chunks import input_chunks, stack_chunks
-from .._docs import fill_docstring
-from .._sklearn_compat import HasMethods, Interval
-from .._unwrap import final_estimator, unwrap
-from .._validation import atomic_fit, check_targets, label_codes, num_rows, to_numpy
-from .._wrapping import (
-    fit_on_rows,
-    inherit_features,
-    inherit_input_tags,
-    is_pairwise,
-    make_router,
-    route_fit_params,
-    rows_that_count,
+from .._meta.arguments import argument_names
+from .._meta.fitting import fit_on_rows, is_pairwise, rows_that_count
+from .._meta.routing import FitArguments, route_fit_params
+from .._meta.unwrap import final_estimator, unwrap
+from .._meta.wrapper import WrapperMixin
+from .._utils.chunks import input_chunks, stack_chunks
+from .._utils.docs import fill_docstring
+from .._utils.sklearn_compat import HasMethods, Interval
+from .._utils.validation import (
+    atomic_fit,
+    check_targets,
+    label_codes,
+    num_rows,
+    to_numpy,
 )
+from .._utils.warnings import warn
 from . import _members
 from ._bounds import mix_with_vacuous
 from ._mixin import CredalMixin
@@ -37,6 +38,7 @@ from ._set import CredalSet
 
 _TREES_PER_MEMBER = 20
 _FEWEST_TREES_PER_MEMBER = 5
+_DISSENT_POWER = 3
 
 
 def _is_fitted(model: Any) -> bool:
@@ -49,7 +51,7 @@ def _is_fitted(model: Any) -> bool:
 
 @fill_docstring
 class CredalEnsembleClassifier(
-    CredalMixin, MetaEstimatorMixin, ClassifierMixin, BaseEstimator
+    CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator
 ):
     """Turn the disagreement in an ensemble into probability intervals.
 
@@ -125,7 +127,7 @@ class CredalEnsembleClassifier(
             cloned.estimator = type(self.estimator)(kept)
         return cloned
 
-    def _given_models(self) -> list[Any]:
+    def _wrapped(self) -> list[Any]:
         """Return `estimator` as a list, in which what must not be fitted is frozen."""
         if not isinstance(self.estimator, list | tuple):
             return [self.estimator]
@@ -138,19 +140,22 @@ class CredalEnsembleClassifier(
             )
         return [FrozenEstimator(m) if _is_fitted(m) else m for m in self.estimator]
 
+    def _splitter(self) -> None:
+        return None
+
     def _needs_bootstrap(self) -> bool:
         own_members = isinstance(final_estimator(self.estimator), _members.ENSEMBLES)
         return not own_members and not isinstance(self.estimator, list | tuple)
 
     def _plan_fits(
         self, y: NDArray, weight: NDArray | None, params: dict[str, Any]
-    ) -> Iterator[tuple[Any, NDArray | None, dict[str, Any]]]:
+    ) -> Iterator[tuple[Any, NDArray | None, FitArguments]]:
         """Yield each model to fit, with its rows and the arguments of its `fit`."""
         rng = check_random_state(self.random_state)
         if not self._needs_bootstrap():
-            for index, model in enumerate(self._given_models()):
+            for index, model in enumerate(self._wrapped()):
                 if isinstance(model, FrozenEstimator):
-                    yield model, None, {}
+                    yield model, None, FitArguments({})
                     continue
                 fit_params, _ = route_fit_params(self, model, weight, params, index)
                 model = _members.reseed(model, rng, keep_seeds=True)
@@ -189,7 +194,7 @@ class CredalEnsembleClassifier(
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         **params : dict
-            Arguments of the classifiers' `fit`.
+            Arguments of the classifiers' `fit`, such as ``groups``.
 
         Returns
         -------
@@ -198,17 +203,24 @@ class CredalEnsembleClassifier(
         """
         labels, weight, seen = check_targets(X, y, sample_weight)
         (X,) = indexable(to_numpy(X))
+        if params.get("groups") is not None and argument_names(self, "groups") == []:
+            warn(
+                "groups has no effect here, since no member holds rows out. Leave it "
+                "out, or use members that take groups."
+            )
         self.estimators_ = Parallel(n_jobs=self.n_jobs)(
-            delayed(fit_on_rows)(model, X, labels, rows, fit_params)
-            for model, rows, fit_params in self._plan_fits(labels, weight, params)
+            delayed(fit_on_rows)(model, X, labels, rows, arguments)
+            for model, rows, arguments in self._plan_fits(labels, weight, params)
         )
+        self._dissent_power_ = _DISSENT_POWER
+        self._layout_ = self._choose_layout(_FEWEST_TREES_PER_MEMBER)
         self.classes_ = reduce(np.union1d, (m.classes_ for m in self.estimators_))
         label_codes(seen, self.classes_)
-        inherit_features(self, self.estimators_[0])
+        self._inherit_features(self.estimators_[0])
         _, self.aleatoric_, self.epistemic_ = self.predict_uncertainty(X)
         return self
 
-    def _layout(self) -> tuple[int, bool]:
+    def _choose_layout(self, fewest_trees: int) -> tuple[int, bool]:
         """Return the number of members, and whether they are pools of trees."""
         parts = self.estimators_
         is_pooled = not isinstance(self.estimator, list | tuple)
@@ -219,14 +231,14 @@ class CredalEnsembleClassifier(
         if not is_pooled:
             return len(parts), False
         are_trees = _members.is_tree(parts[0])
-        most = len(parts) // _FEWEST_TREES_PER_MEMBER if are_trees else len(parts)
+        most = len(parts) // fewest_trees if are_trees else len(parts)
         return min(self.n_members, max(most, 2)), are_trees
 
     def _pooled_chunks(
         self, X: Any, with_dissent: bool = False
     ) -> Iterator[_members.Pools]:
         check_is_fitted(self)
-        n_pools, are_trees = self._layout()
+        n_pools, are_trees = self._layout_
         for chunk in input_chunks(X, 8 * n_pools * len(self.classes_)):
             votes: Iterator[_members.Vote]
             if len(self.estimators_) == 1:
@@ -242,7 +254,7 @@ class CredalEnsembleClassifier(
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
         for members, _, dissent in self._pooled_chunks(X, with_dissent=True):
             envelope = members.min(axis=0), members.max(axis=0)
-            yield CredalSet(*mix_with_vacuous(*envelope, dissent**3))
+            yield CredalSet(*mix_with_vacuous(*envelope, dissent**self._dissent_power_))
 
     def predict_proba(self, X: Any) -> NDArray:
         """Predict the mean of the members' probabilities.
@@ -278,18 +290,8 @@ class CredalEnsembleClassifier(
         best = (pools.mean.argmax(axis=1) for pools in self._pooled_chunks(X))
         return self.classes_[stack_chunks(best, num_rows(X))]
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Describe where the metadata of `fit` goes.
-
-        Returns
-        -------
-        MetadataRouter
-            The routes to this estimator and its classifiers.
-        """
-        return make_router(self, *self._given_models())
-
-    def __sklearn_tags__(self) -> Tags:
-        is_list = isinstance(self.estimator, list | tuple) and len(self.estimator)
-        return inherit_input_tags(
-            super().__sklearn_tags__(), self.estimator[0] if is_list else self.estimator
-        )
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "estimators_" in state and "_layout_" not in state:
+            # Version 0.1.0 did not store these.
+            self._dissent_power_, self._layout_ = 3, self._choose_layout(5)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .._chunks import row_chunks
+from .._utils.chunks import row_chunks
 
 _TINY = np.finfo(np.float64).tiny
 _LN2 = np.log(2)

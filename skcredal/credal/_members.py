@@ -17,10 +17,11 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
-from .._numerics import row_max, row_sum
-from .._probabilities import check_probabilities
-from .._unwrap import final_estimator
-from .._validation import label_codes
+from .._meta.responses import classifier_proba
+from .._meta.unwrap import final_estimator
+from .._utils.numerics import row_max, row_sum
+from .._utils.probabilities import check_probabilities
+from .._utils.validation import label_codes
 
 _FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
 # Boosted trees and stacks are left out: their parts are not rival predictions.
@@ -44,7 +45,7 @@ def vote(model: Any, X: Any, classes: NDArray, weight: float = 1.0) -> Vote:
     """Return a model's probabilities; one without them puts all on its prediction."""
     if hasattr(model, "predict_proba"):
         columns = label_codes(np.asarray(model.classes_), classes, "a member")
-        return Vote(model.predict_proba(X), columns, weight)
+        return Vote(classifier_proba(model, X), columns, weight)
     columns = np.arange(len(classes))
     predicted = label_codes(np.asarray(model.predict(X)), classes, "a member")
     return Vote(predicted[:, None] == columns, columns, weight)

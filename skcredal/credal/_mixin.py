@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._chunks import stack_chunks
-from .._validation import num_rows
+from .._utils.chunks import stack_chunks
+from .._utils.validation import num_rows
 from ._set import CredalSet, Uncertainty
 
 _if_credal = available_if(lambda self: self._is_credal())
@@ -31,7 +31,8 @@ class CredalMixin:
         check_is_fitted(self)
         return stack_chunks(map(function, self._credal_chunks(X)), num_rows(X))
 
-    def _uncertainty(self, X: Any, measure: str) -> Uncertainty:
+    def _uncertainty(self, X: Any, measure: str | None) -> Uncertainty:
+        measure = "entropy" if measure is None else measure
         parts = self._map_sets(X, lambda s: np.column_stack(s.uncertainty(measure)))
         return Uncertainty(*parts.T)
 
@@ -69,15 +70,16 @@ class CredalMixin:
         return self._map_sets(X, lambda s: np.stack([s.lower, s.upper], axis=2))
 
     @_if_credal
-    def predict_uncertainty(self, X: Any, measure: str = "entropy") -> Uncertainty:
+    def predict_uncertainty(self, X: Any, measure: str | None = None) -> Uncertainty:
         """Split each row's uncertainty into an aleatoric and an epistemic part.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, ...)
             Input as in `fit`.
-        measure : {"entropy", "hartley"}, default="entropy"
-            See :meth:`skcredal.CredalSet.uncertainty`.
+        measure : {"entropy", "hartley"}, default=None
+            See :meth:`skcredal.CredalSet.uncertainty`. None is ``"entropy"``, but a
+            wrapper that passes on another model's sets uses that model's default.
 
         Returns
         -------

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_scalar
 
-from .._chunks import row_chunks, stack_chunks
-from .._validation import check_finite_rows, to_float_array
-from .._warnings import warn
+from .._utils.chunks import row_chunks, stack_chunks
+from .._utils.validation import check_finite_rows, to_float_array
+from .._utils.warnings import warn
 from . import _bounds, _decision, _entropy, _hartley
 from ._arguments import check_costs, check_members, check_row_values
 

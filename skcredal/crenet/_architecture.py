@@ -12,7 +12,7 @@ from sklearn import get_config
 from sklearn.utils import gen_batches
 from torch import nn
 
-from .._chunks import row_chunks
+from .._utils.chunks import row_chunks
 from ._heads import StackedHead
 from ._modules import CustomBackbone, Network, StackedMLP
 from ._runtime import seeded_global_rng

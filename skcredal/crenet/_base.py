@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from skorch.history import History
 from torch import nn
 
-from .._chunks import stack_chunks
-from .._sklearn_compat import Interval, StrOptions
-from .._validation import (
+from .._utils.chunks import stack_chunks
+from .._utils.sklearn_compat import Interval, StrOptions
+from .._utils.validation import (
     atomic_fit,
     check_finite_rows,
     check_same_length,
@@ -27,12 +27,12 @@ from .._validation import (
 )
 from ..credal._mixin import CredalMixin
 from ._architecture import Architecture, feature_width
-from ._batches import count_batches
 from ._modules import Activations, run_networks
 from ._runtime import is_available, resolve_device
 from ._scaling import fit_scaling
-from ._schedule import choose_widths, make_plan
-from ._training import Trainer, export_net, make_net, mean_history
+from ._training.batches import count_batches
+from ._training.schedule import choose_widths, make_plan
+from ._training.trainer import Trainer, export_net, make_net, mean_history
 
 _STATE_VERSION = 1
 _MODULE_PREFIX = "module__"

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from .._chunks import stack_chunks
-from .._docs import fill_docstring
-from .._sklearn_compat import Interval, StrOptions
+from .._utils.chunks import stack_chunks
+from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
 from ._base import BaseNetworkEnsemble
 from ._distance import NoveltyScorer, Views, choose_reference_rows, fit_reference, widen
+from ._docs import fill_docstring
 from ._interval import predict_bounds
 from ._loss import CreNetLoss
 
@@ -175,8 +175,16 @@ class CreNetClassifier(BaseNetworkEnsemble):
             if scorer is not None:
                 own = np.False_ if skip is None else skip[rows]
                 novelty = scorer(activations.views(), own)
-                sets = CredalSet._from_valid(*widen(sets.lower, sets.upper, novelty))
+                bounds = widen(sets.lower, sets.upper, novelty, scorer.reference)
+                sets = CredalSet._from_valid(*bounds)
             yield sets
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("_reference") is not None:
+            # Version 0.1.0 did not store these.
+            constants = {"midpoint": 1.2, "steepness": 4.0}
+            state = state | {"_reference": constants | state["_reference"]}
+        super().__setstate__(state)
 
 
 def _combine(output: list[Tensor], rule: str) -> CredalSet:

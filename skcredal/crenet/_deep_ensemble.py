@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from scipy.special import entr
 from torch import Tensor, nn
 
-from .._chunks import stack_chunks
-from .._docs import fill_docstring
-from .._sklearn_compat import Interval, StrOptions
+from .._utils.chunks import stack_chunks
+from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet, Uncertainty
 from ._base import BaseNetworkEnsemble
+from ._docs import fill_docstring
 from ._loss import SoftmaxLoss
 
 _MEASURES = ("mutual_information", "entropy", "hartley")
@@ -131,7 +131,7 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         self.random_state = random_state
 
     def predict_uncertainty(
-        self, X: ArrayLike, measure: str = "mutual_information"
+        self, X: ArrayLike, measure: str | None = "mutual_information"
     ) -> Uncertainty:
         """Split each row's uncertainty into an aleatoric and an epistemic part.
 
@@ -151,6 +151,7 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         uncertainty : Uncertainty
             The named tuple ``(total, aleatoric, epistemic)`` of arrays, in bits.
         """
+        measure = "mutual_information" if measure is None else measure
         if measure not in _MEASURES:
             raise ValueError(f"measure must be one of {_MEASURES}, got {measure!r}.")
         if measure != "mutual_information":

@@ -18,7 +18,7 @@ from scipy.special import expit
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils.extmath import randomized_svd, row_norms
 
-from .._chunks import row_chunks
+from .._utils.chunks import row_chunks
 from ..credal._bounds import mix_with_vacuous
 from ._scaling import to_dense
 
@@ -28,7 +28,8 @@ _N_COMPONENTS = 64
 # The principal axes and the scales are estimated on this many rows at most.
 _SAMPLE_ROWS = 2048
 _SAMPLE_BYTES = 16 * 2**20
-# Half of the belief is withdrawn at this novelty, just past the 95th percentile.
+# The vacuous set has a share of one half at this novelty, just past the 95th
+# percentile of the training rows.
 _MIDPOINT = 1.2
 _STEEPNESS = 4.0
 
@@ -50,6 +51,10 @@ class Reference(TypedDict):
     # The origin and the unit of each log distance, and of their weighted sum.
     scales: np.ndarray
     novelty_scale: np.ndarray
+    # The novelty at which the vacuous set's share is one half, and its slope there
+    # in log-odds.
+    midpoint: float
+    steepness: float
 
 
 def choose_reference_rows(X: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,6 +114,8 @@ def fit_reference(
         weights=weights,
         scales=scales,
         novelty_scale=_scale((logs - scales[0]) / scales[1] @ weights),
+        midpoint=_MIDPOINT,
+        steepness=_STEEPNESS,
     )
 
 
@@ -132,15 +139,16 @@ class NoveltyScorer:
 
 
 def widen(
-    lower: np.ndarray, upper: np.ndarray, novelty: np.ndarray
+    lower: np.ndarray, upper: np.ndarray, novelty: np.ndarray, reference: Reference
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mix each set with the vacuous one, the more so the more novel its row.
 
     The odds of the mixture also rise when no class is plausible. The mixture
-    would otherwise leave such a row's doubt to be read as aleatoric, and rank it
+    would otherwise leave such a row's uncertainty to be read as aleatoric, and rank it
     as more familiar than a confident row at the same distance.
     """
-    log_odds = _STEEPNESS * (novelty - _MIDPOINT) - 2 * np.log(upper.max(axis=1))
+    log_odds = reference["steepness"] * (novelty - reference["midpoint"])
+    log_odds -= 2 * np.log(upper.max(axis=1))
     return mix_with_vacuous(lower, upper, expit(log_odds)[:, None])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import StandardScaler
 
-from .._chunks import row_chunks
+from .._utils.chunks import row_chunks
 
 _SPARSE_COLUMN_RANGE = 3
 # In standard deviations: far outside any data, yet safe to square in float32.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._numerics import weighted_quantile
-from .._sklearn_compat import Interval, StrOptions
-from .._warnings import warn
+from .._utils.numerics import weighted_quantile
+from .._utils.sklearn_compat import Interval, StrOptions
+from .._utils.warnings import warn
 from ._inputs import Predictions
 
 BIN_OPTIONS = {

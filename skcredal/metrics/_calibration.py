@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
-from .._docs import fill_docstring
-from .._sklearn_compat import Interval, StrOptions, validate_params
-from .._validation import check_labels, warn_if_not_counts
+from .._utils.sklearn_compat import Interval, StrOptions, validate_params
+from .._utils.validation import check_labels, warn_if_not_counts
 from ._bins import BIN_OPTIONS, Bins, Forecasts, bin_all, fill_bins, forecasts_of
+from ._docs import fill_docstring
 from ._inputs import read_predictions
 
 _ECE_OPTIONS = {

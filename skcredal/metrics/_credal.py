@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from .._docs import fill_docstring
-from .._numerics import at_labels
-from .._probabilities import as_score_matrix, check_probabilities
-from .._sklearn_compat import StrOptions, validate_params
-from .._validation import (
+from .._utils.numerics import at_labels
+from .._utils.probabilities import as_score_matrix, check_probabilities
+from .._utils.sklearn_compat import StrOptions, validate_params
+from .._utils.validation import (
     check_finite_rows,
     check_labels,
     check_same_length,
@@ -19,6 +18,7 @@ from .._validation import (
     to_float_array,
     to_numpy,
 )
+from ._docs import fill_docstring
 from ._inputs import column_classes, read_columns, read_truth
 
 

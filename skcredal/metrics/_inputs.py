@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._probabilities import check_probabilities
-from .._validation import (
+from .._utils.probabilities import check_probabilities
+from .._utils.validation import (
     check_class_names,
     check_labels,
     check_same_length,

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._docs import fill_docstring
-from .._numerics import at_labels
-from .._sklearn_compat import Interval, validate_params
+from .._utils.numerics import at_labels
+from .._utils.sklearn_compat import Interval, validate_params
 from ._bins import BIN_OPTIONS, forecasts_of
 from ._calibration import mean_error
+from ._docs import fill_docstring
 from ._inputs import Predictions, named_models, read_predictions
 
 _HEADINGS = "accuracy", "top-5", "log loss", "Brier", "top-label ECE", "class-wise ECE"

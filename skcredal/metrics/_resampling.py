@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
-from .._docs import fill_docstring
-from .._sklearn_compat import Interval, StrOptions, validate_params
-from .._validation import warn_if_not_counts
-from .._warnings import quiet
+from .._utils.sklearn_compat import Interval, StrOptions, validate_params
+from .._utils.validation import warn_if_not_counts
+from .._utils.warnings import quiet
 from ._bins import BIN_OPTIONS, bin_all, forecasts_of, redraw_rates
+from ._docs import fill_docstring
 from ._inputs import read_predictions
 
 _DRAW_OPTIONS = {

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from .._unwrap import predict_set
-from .._validation import check_labels, is_text
-from ..credal._ranking import uncertainty_of
+from .._meta.responses import classifier_proba
+from .._utils.validation import check_labels, is_text
+from ..credal._predict import predict_set
 from ._calibration import (
     binary_ece,
     classwise_ece,
@@ -20,6 +20,7 @@ from ._calibration import (
 )
 from ._credal import accuracy_rejection_curve, ood_scores, predict_labels, set_accuracy
 from ._inputs import read_predictions
+from ._ranking import uncertainty_of
 from ._report import brier_score_of, log_loss_of
 
 
@@ -41,7 +42,7 @@ def _negated(
     weight: Any,
     **options: Any,
 ) -> float:
-    proba, labels = _with_unseen_classes(model, model.predict_proba(X), y)
+    proba, labels = _with_unseen_classes(model, classifier_proba(model, X), y)
     return -metric(y, proba, labels=labels, sample_weight=weight, **options)
 
 

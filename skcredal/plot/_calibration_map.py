@@ -1,20 +1,17 @@
 """The function that a calibrator has learnt."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
-from .._docs import fill_docstring
-from .._numerics import sigmoid
-from .._probabilities import check_probabilities
-from .._unwrap import final_estimator
+from .._meta.unwrap import final_estimator
+from .._utils.probabilities import check_probabilities
 from ..calibration import BayesianBinning, GaussianProcessCalibration
-from ..calibration._base import BaseCalibrator
-from ..calibration._one_vs_rest import OneVsRestCalibrator
-from ..calibration._scores import Scores
+from ..calibration._core.base import BaseCalibrator
+from ..calibration._core.one_vs_rest import OneVsRestCalibrator
 from ._common import (
     COLORS,
     GUIDE,
@@ -25,6 +22,7 @@ from ._common import (
     model_name,
     next_style,
 )
+from ._docs import fill_docstring
 
 _MAX_POINTS = 5000
 _LATENT_INPUTS = {
@@ -36,16 +34,16 @@ _LATENT_INPUTS = {
 
 def _trace(calibrator: BaseCalibrator, column: int) -> tuple[NDArray, NDArray]:
     """Follow one class's probability from 0 to 1, with the rest shared equally."""
-    n_classes, spec = len(calibrator.classes_), calibrator._input_
+    n_classes, reader = len(calibrator.classes_), calibrator._reader_
     before = np.unique(
-        np.r_[np.linspace(0, 1, 801)[1:-1], sigmoid(np.linspace(-12, 12, 200))]
+        np.r_[np.linspace(0, 1, 801)[1:-1], expit(np.linspace(-12, 12, 200))]
     )
     proba = np.outer(1 - before, np.ones(n_classes) / (n_classes - 1))
     proba[:, column] = before
     logits = np.log(proba)
     logits -= logits.mean(axis=1, keepdims=True)
-    scores = Scores(logits if spec["is_logits"] else proba, spec["is_logits"])
-    scores = replace(scores, log_floor=spec["log_floor"], add_floor=spec["add_floor"])
+    values = logits if reader.is_logits else proba
+    scores = reader.read(values, columns=calibrator.classes_)
     if isinstance(calibrator, OneVsRestCalibrator):
         return before, calibrator._one_vs_rest(scores)[:, column]
     return before, calibrator._apply_map(scores)[:, column]
@@ -59,10 +57,8 @@ def _bin_edges(calibrator: Any, column: int) -> NDArray:
     if isinstance(calibrator, OneVsRestCalibrator):
         edges = edges[calibrator.map_index_[column if n_classes > 2 else 0]]
     if getattr(calibrator, "_on_log_odds", True):
-        floor = (
-            np.exp(calibrator._input_["log_floor"]) * calibrator._input_["add_floor"]
-        )
-        edges = sigmoid(edges) * (1 + n_classes * floor) - floor
+        floor = np.exp(calibrator._reader_.log_floor) * calibrator._reader_.add_floor
+        edges = expit(edges) * (1 + n_classes * floor) - floor
     if n_classes == 2 and not isinstance(calibrator, OneVsRestCalibrator):
         return np.r_[1 - edges, edges]
     return 1 - edges if n_classes == 2 and column == 0 else edges

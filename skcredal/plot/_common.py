@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._unwrap import final_estimator, unwrap
-from .._validation import check_class_names, label_codes, to_float_array
+from .._meta.unwrap import final_estimator, unwrap
+from .._utils.validation import check_class_names, label_codes, to_float_array
 from ..credal import CredalSet
 
 # The palette of Okabe and Ito, which colour-blind readers can tell apart.

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_scalar
 
-from .._docs import fill_docstring
-from .._probabilities import check_probabilities
-from .._unwrap import predict_credal_set
+from .._meta.responses import classifier_proba
+from .._utils.probabilities import check_probabilities
+from ..credal._predict import predict_credal_set
 from ._common import COLORS, Display, as_credal_set, class_names
+from ._docs import fill_docstring
 
 
 @fill_docstring
@@ -128,7 +129,7 @@ class CredalIntervalDisplay(Display):
         """
         sets = predict_credal_set(estimator, X)
         return cls.from_predictions(
-            sets, estimator.predict_proba(X), labels=estimator.classes_, **options
+            sets, classifier_proba(estimator, X), labels=estimator.classes_, **options
         )
 
     @classmethod

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
-from .._docs import fill_docstring
-from .._unwrap import final_estimator
+from .._meta.unwrap import final_estimator
 from ..calibration import CalibratorCV
 from ._common import COLORS, Display
+from ._docs import fill_docstring
 
 
 @fill_docstring

@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
 
-from .._docs import fill_docstring
-from ..credal._ranking import uncertainty_of
 from ..metrics import accuracy_rejection_curve
 from ..metrics._credal import predict_labels
+from ..metrics._ranking import uncertainty_of
 from ._common import GUIDE, Display, model_name, next_style
+from ._docs import fill_docstring
 
 
 @fill_docstring
@@ -88,7 +88,7 @@ class RejectionCurveDisplay(Display):
         y: ArrayLike,
         *,
         uncertainty: str = "total",
-        measure: str = "entropy",
+        measure: str | None = None,
         name: str | None = None,
         **options: Any,
     ) -> Self:

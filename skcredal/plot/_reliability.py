@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._docs import fill_docstring
-from .._sklearn_compat import Interval, StrOptions, validate_params
-from .._validation import check_labels
+from .._meta.responses import classifier_proba
+from .._utils.sklearn_compat import Interval, StrOptions, validate_params
+from .._utils.validation import check_labels
 from ..metrics._bins import (
     BIN_OPTIONS,
     Forecasts,
@@ -19,6 +19,7 @@ from ..metrics._bins import (
 )
 from ..metrics._inputs import column_classes, named_models, read_predictions
 from ._common import COLORS, GUIDE, Display, column_of, model_name, next_style
+from ._docs import fill_docstring
 
 _N_REDRAWS = 300
 
@@ -184,7 +185,7 @@ class ReliabilityDisplay(Display):
         ReliabilityDisplay
             The display.
         """
-        proba, name = estimator.predict_proba(X), model_name(estimator, name)
+        proba, name = classifier_proba(estimator, X), model_name(estimator, name)
         return cls.from_predictions(
             y, proba, labels=estimator.classes_, name=name, **options
         )

@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._docs import fill_docstring
-from .._probabilities import check_probabilities
-from .._unwrap import final_estimator, has_method, predict_credal_set
-from ..calibration._base import BaseCalibrator
+from .._meta.responses import classifier_proba
+from .._meta.unwrap import final_estimator, has_method
+from .._utils.probabilities import check_probabilities
+from ..calibration._core.base import BaseCalibrator
 from ..credal import CredalSet
+from ..credal._predict import predict_credal_set
 from ._common import (
     COLORS,
     GUIDE,
@@ -19,6 +20,7 @@ from ._common import (
     before_and_after,
     class_names,
 )
+from ._docs import fill_docstring
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
 # In this order of filling the classes, successive vertices are neighbours.
@@ -174,7 +176,7 @@ class SimplexDisplay(Display):
         if isinstance(final_estimator(estimator), BaseCalibrator):
             before, proba = before_and_after(estimator, X)
         else:
-            proba = check_probabilities(estimator.predict_proba(X), "predict_proba")
+            proba = check_probabilities(classifier_proba(estimator, X), "predict_proba")
         if has_method(estimator, "predict_credal_set"):
             sets = predict_credal_set(estimator, X)
         display = cls(proba, credal_set=sets, before=before, labels=estimator.classes_)

@@ -95,7 +95,7 @@ def test_two_classes_in_any_shape(make, source):
     for X in (one, one[:, None]):
         model = make(source).fit(X, y)
         assert_allclose(model.predict_proba(X), expected, atol=1e-6)
-        assert_allclose(model.predict_proba(two)[::7], expected[::7], atol=0.2)
+        assert_allclose(model.predict_proba(two)[::7], expected[::7], atol=1e-6)
 
 
 def test_precomputed_equals_frozen(make):

@@ -15,7 +15,7 @@ from sklearn.isotonic import IsotonicRegression
 from sklearn.metrics import log_loss, mutual_info_score
 
 import skcredal as sc
-from skcredal.calibration._one_vs_rest import OneVsRestCalibrator
+from skcredal.calibration._core.one_vs_rest import OneVsRestCalibrator
 from skcredal.metrics import top_label_ece
 from tests.estimators import CALIBRATORS, name_of
 from tests.scores import make_logits, make_proba, make_votes
@@ -69,7 +69,7 @@ def test_log_odds_keep_their_precision():
     expected = [
         [row[k] - logsumexp(np.delete(row, k)) for k in range(3)] for row in logits
     ]
-    assert_allclose(model._read(logits).log_odds(), expected, atol=1e-12)
+    assert_allclose(model._reader_.read(logits).log_odds(), expected, atol=1e-12)
 
 
 @given(seeds, st.sampled_from([1e-5, 1, 1e5]), st.sampled_from([30, 3000]))
@@ -328,12 +328,12 @@ def test_overconfidence_is_removed(cls):
 @pytest.mark.parametrize(
     ("cls", "module"),
     [
-        (sc.PlattScaling, "calibration._logistic"),
-        (sc.TemperatureScaling, "calibration._temperature_solver"),
-        (sc.MatrixScaling, "calibration._softmax_regression"),
-        (sc.EnsembleTemperatureScaling, "_mixture"),
+        (sc.PlattScaling, "calibration._solvers.logistic"),
+        (sc.TemperatureScaling, "calibration._solvers.temperature"),
+        (sc.MatrixScaling, "calibration._solvers.softmax_regression"),
+        (sc.EnsembleTemperatureScaling, "_utils.mixture"),
         (sc.BinwiseTemperatureScaling, "calibration._binwise_temperature"),
-        (sc.GaussianProcessCalibration, "calibration._gp_model"),
+        (sc.GaussianProcessCalibration, "calibration._solvers.gaussian_process"),
     ],
 )
 def test_solver_that_stops_early_warns(cls, module, monkeypatch):

@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_predi
 from sklearn.naive_bayes import GaussianNB
 
 import skcredal as sc
-from skcredal.calibration._candidates import default_candidates
+from skcredal.calibration._comparison.candidates import default_candidates
 from tests.scores import make_logits, make_votes
 
 CANDIDATES = {
@@ -128,8 +128,11 @@ def test_unsuitable_candidates_are_left_out_and_recorded():
     row = pd.DataFrame(model.cv_results_).set_index("name").loc["isotonic"]
     assert (row.note, row.weight) == ("left out: fewer than 5 rows a class", 0)
     assert np.isnan(row.mean_test_score)
+    # At ImageNet's size, nothing that costs the square of the classes is tried.
     candidates, notes = default_candidates((25_000, 1000), 25_000)
-    assert [name for name in candidates if name not in notes][-1] == "gp + vector"
+    tried = {type(model) for name, model in candidates.items() if name not in notes}
+    assert sc.VectorScaling in tried
+    assert sc.MatrixScaling not in tried
 
 
 @pytest.mark.parametrize(

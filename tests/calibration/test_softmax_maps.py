@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import skcredal as sc
-from skcredal._mixture import mixture_weights
+from skcredal._utils.mixture import mixture_weights
 from tests.scores import make_logits
 
 

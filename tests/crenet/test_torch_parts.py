@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from skcredal.crenet import CreNetLoss, IntervalHead, _loss, interval_softmax
 from skcredal.crenet._interval import predict_bounds
 from skcredal.crenet._loss import SoftmaxLoss
-from skcredal.crenet._optimizer import FusedAdam
+from skcredal.crenet._training.optimizer import FusedAdam
 
 
 def draw(*shape, seed=0, scale=2.0):

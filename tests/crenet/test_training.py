@@ -25,8 +25,13 @@ from skorch.callbacks import (
 
 from skcredal import CreNetClassifier
 from skcredal.crenet import CreNetLoss
-from skcredal.crenet._backprop import Backpropagation
-from skcredal.crenet._batches import Batch, batch_cuts, count_batches, split_rows
+from skcredal.crenet._training.backprop import Backpropagation
+from skcredal.crenet._training.batches import (
+    Batch,
+    batch_cuts,
+    count_batches,
+    split_rows,
+)
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

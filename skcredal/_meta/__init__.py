@@ -1,0 +1,1 @@
+"""What wrappers share: folds, routing, and seeing through other wrappers."""

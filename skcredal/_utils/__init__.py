@@ -1,0 +1,1 @@
+"""Validation and array helpers that know nothing of the estimators."""

@@ -1,0 +1,1 @@
+"""How CalibratorCV compares its candidates."""

@@ -1,0 +1,1 @@
+"""What the calibrators share: everything but their maps."""

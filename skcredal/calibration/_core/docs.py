@@ -1,0 +1,45 @@
+"""The parts of docstrings that the calibrators share."""
+
+from ..._utils.docs import FEATURES, docstring_filler
+
+PARTS = {
+    "estimator": """\
+estimator : classifier, "logits" or "probabilities"
+    Where the scores come from. A classifier is scored out of fold by `cv` and then
+    refitted on all rows. A :class:`~sklearn.frozen.FrozenEstimator` is scored once.
+    With a string, `X` holds the scores themselves: shape (n_samples, n_classes), or
+    (n_samples,) for the second of two classes.""",
+    "shared": """\
+shared : bool, default=False
+    Whether all classes share one map, which needs far fewer rows than one map for
+    each. Two classes always have one map.""",
+    "scaler": """\
+scaler : calibrator on "logits", default=None
+    If given, a bin's output is the mean of its members' probabilities after this
+    calibrator, which varies less than their rate of positives.""",
+    "common": """\
+cv : int, splitter, iterable of splits or "in_sample", default=5
+    How a classifier's held-out scores are made. An integer means stratified folds,
+    which keep `groups` together if `fit` gets them. ``"in_sample"`` chains this
+    calibrator after another calibrator of precomputed scores without folds, which
+    is faster, and sound if that one has few parameters.
+classes : array-like of shape (n_classes,), default=None
+    The class of each column of precomputed scores. Needed when `y` lacks a class
+    or the columns are not in sorted order.
+response_method : {"auto", "decision_function", "predict_proba"}, default="auto"
+    The classifier's method to calibrate; ``"auto"`` takes the first that it has.
+n_jobs : int, default=None
+    The number of joblib workers for the folds.""",
+    "map_index": """\
+map_index_ : ndarray of shape (n_classes,) or (1,)
+    The map of each class; of two classes, only the second has one.""",
+    "attributes": """\
+classes_ : ndarray of shape (n_classes,)
+    The sorted labels, which is the order of every output's columns.
+estimator_ : classifier
+    The fitted classifier, unless the scores are precomputed.
+"""
+    + FEATURES,
+}
+
+fill_docstring = docstring_filler(PARTS)

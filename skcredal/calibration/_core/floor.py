@@ -1,0 +1,74 @@
+"""The probability that stands in for an exact zero."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+
+from ..._utils.numerics import at_labels, log_softmax, row_sum
+from ..._utils.warnings import quiet
+from .._solvers.temperature import fit_temperature
+from .scores import Scores
+
+
+def fit_floor(scores: Scores, y: NDArray, weight: NDArray) -> Scores:
+    """Give the scores the value that stands in for a probability of zero.
+
+    If they hold zeros, `f` in ``log(p + f)`` is fitted by likelihood together with
+    a temperature. If not, only a fallback for later zeros is set.
+    """
+    if not scores.has_zeros:
+        if scores.is_logits:
+            least = float(scores.values.min()) - float(scores.values.max())
+        else:
+            least = np.log(float(scores.values.min()))
+        return replace(scores, log_floor=float(least) - 1)
+
+    sample, y, weight = _sample_for_floor(scores, y, weight)
+    logs = sample.raw_log_proba()
+    is_zero = np.isneginf(logs)
+    is_missed = at_labels(is_zero, y).any()
+
+    def loss(depth: float) -> float:
+        floored = replace(sample, log_floor=-np.exp(depth), add_floor=True)
+        logits = floored.logits()
+        with quiet():
+            logits /= fit_temperature(Scores(logits, True), y, weight)
+        log_proba = log_softmax(logits)
+        value = -weight @ at_labels(log_proba, y)
+        if not is_missed:
+            # No label had a zero, so the likelihood alone would keep zeros impossible.
+            # A prior of half a row whose label had one prevents that.
+            on_zeros = weight @ row_sum(np.exp(log_proba) * is_zero)[:, 0]
+            value -= np.log(on_zeros + 1e-300) / 2
+        return float(value)
+
+    # The profile can have several minima, so a coarse scan comes first.
+    grid = np.linspace(-1, np.log(20 - 2 * logs[~is_zero].min()), 7)
+    best = int(np.argmin(np.round([loss(depth) for depth in grid], 7)))
+    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    depth = minimize_scalar(loss, bounds=bounds, options={"xatol": 5e-3}).x
+    return replace(scores, log_floor=float(-np.exp(depth)), add_floor=True)
+
+
+def _sample_for_floor(
+    scores: Scores, y: NDArray, weight: NDArray
+) -> tuple[Scores, NDArray, NDArray]:
+    """Thin large scores, but keep the rare rows whose label was given a zero."""
+    stride = scores.values.size // 2**18
+    if stride < 2:
+        return scores, y, weight
+    is_missed, has_zero = np.empty((2, len(y)), dtype=bool)
+    for rows, chunk in scores.chunks():
+        is_zero = np.isneginf(chunk.raw_log_proba())
+        is_missed[rows] = at_labels(is_zero, y[rows])
+        has_zero[rows] = is_zero.any(axis=1)
+    picked, scaled = [], []
+    for stratum in (is_missed, has_zero & ~is_missed, ~has_zero):
+        members = np.flatnonzero(stratum)
+        step = max(1, len(members) * stride // len(y))
+        picked.append(members[::step])
+        scaled.append(weight[picked[-1]] * step)
+    index = np.concatenate(picked)
+    return scores[index], y[index], np.concatenate(scaled)

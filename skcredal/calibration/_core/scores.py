@@ -1,0 +1,178 @@
+"""A classifier's scores, checked once and viewed in the form that each map needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ..._utils.chunks import row_chunks
+from ..._utils.numerics import log_softmax, row_max, row_sum, softmax
+from ..._utils.probabilities import check_probability_rows, normalize_rows
+
+# Masks are often written as the most negative float; such a logit is a zero.
+_HUGE = 1e30
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Logits or probabilities with one column for each class, in sorted order.
+
+    The views return new arrays, so large scores are read in `chunks`.
+
+    Attributes
+    ----------
+    values : the scores, possibly float32 and the caller's own memory.
+    is_logits : whether they are logits.
+    has_zeros : whether any stands for a probability of exactly 0.
+    log_floor : the log-probability that stands in for a zero.
+    add_floor : whether the floor is added to every probability, or only fills zeros.
+    """
+
+    values: NDArray
+    is_logits: bool
+    has_zeros: bool = False
+    log_floor: float = -700.0
+    add_floor: bool = False
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, values=self.values[rows])
+
+    @property
+    def n_classes(self) -> int:
+        return self.values.shape[1]
+
+    def chunks(self, n_copies: float = 12) -> Iterator[tuple[slice, Self]]:
+        """Yield pieces small enough that `n_copies` float64 copies stay in cache."""
+        for rows in row_chunks(len(self), 8 * n_copies * self.n_classes):
+            yield rows, self[rows]
+
+    def _floats(self, dtype: DTypeLike = np.float64) -> NDArray:
+        order: Any = "F" if self.n_classes == 2 else "C"
+        return np.array(self.values, dtype=dtype, order=order)
+
+    def proba(self) -> NDArray:
+        """Return the probabilities as given, zeros included."""
+        if self.is_logits:
+            return softmax(self._floats())
+        return normalize_rows(self.values)
+
+    def raw_log_proba(self) -> NDArray:
+        """Return the log-probabilities as given, with -inf for a zero."""
+        if not self.is_logits:
+            with np.errstate(divide="ignore"):
+                return np.log(self.proba())
+        logits = self._floats()
+        logits[logits < -_HUGE] = -np.inf
+        return log_softmax(logits)
+
+    def logits(self, dtype: DTypeLike = np.float64) -> NDArray:
+        """Return finite logits: as given if they are, else log-probabilities."""
+        if self.is_logits and not (self.has_zeros or self.add_floor):
+            return self._floats(dtype)
+        if self.add_floor and self.log_floor > -700:
+            floored = self.proba() + np.exp(self.log_floor)
+            return np.log(floored).astype(dtype, copy=False)
+        logits = self.raw_log_proba()
+        if self.add_floor:
+            return np.logaddexp(logits, self.log_floor).astype(dtype, copy=False)
+        if self.has_zeros:
+            is_zero = np.isneginf(logits)
+            # A zero must stay below the row's other scores, however small they are.
+            least = np.where(is_zero, 0, logits).min(axis=1, keepdims=True)
+            floor = np.minimum(least - 1, self.log_floor)
+            if self.is_logits:
+                logits = self._floats()
+                floor += row_max(logits)
+            logits = np.where(is_zero, floor, logits)
+        return logits.astype(dtype, copy=False)
+
+    def log_proba(self) -> NDArray:
+        """Return finite log-probabilities."""
+        return log_softmax(self.logits())
+
+    def log_odds(self) -> NDArray:
+        """Return each class's log-odds against the rest, without forming 1 - p."""
+        logs = self.logits()
+        if self.n_classes == 2:
+            second = logs[:, 1] - logs[:, 0]
+            return np.stack([-second, second]).T
+        total: Any
+        if self.is_logits:
+            logs -= row_max(logs)
+            rest = np.exp(logs)
+            total = row_sum(rest)
+        else:
+            # Using the nominal total keeps equal probabilities exactly tied.
+            rest = np.exp(logs)
+            total = 1 + self.add_floor * self.n_classes * np.exp(self.log_floor)
+        np.subtract(total, rest, out=rest)
+        rows, columns = np.divmod(np.flatnonzero(rest < 1e-3), self.n_classes)
+        rest[rows, columns] = 1
+        np.log(rest, out=rest)
+        others = logs[rows]
+        others[np.arange(len(rows)), columns] = -np.inf
+        top = row_max(others)
+        rest[rows, columns] = (top + np.log(row_sum(np.exp(others - top))))[:, 0]
+        logs -= rest
+        return logs
+
+
+def read_scores(
+    values: NDArray, is_logits: bool, tolerance: float, name: str, first_row: int = 0
+) -> Scores:
+    """Check a matrix of scores; one column is the second of two classes."""
+    has_zeros = False
+    for rows in row_chunks(len(values), 16 * values.shape[1]):
+        chunk, start = values[rows], first_row + rows.start
+        if is_logits:
+            has_zeros |= _check_logits(chunk, name, start)
+        else:
+            check_probability_rows(chunk, name, tolerance, start)
+            has_zeros |= bool(chunk.min() <= 0)
+    if values.shape[1] > 2:
+        return Scores(values, is_logits, has_zeros)
+    if not is_logits:
+        values = normalize_rows(np.asfortranarray(values))
+        return Scores(values, False, bool(values.min() <= 0))
+    # Centred logits make the three ways to write two classes, and both orders of
+    # the labels, the same.
+    second = values[:, -1].astype(np.float64)
+    if values.shape[1] == 2:
+        second -= values[:, 0]
+    values = np.stack([second / -2, second / 2]).T
+    if has_zeros:
+        values[second < -_HUGE / 2] = 0, -np.inf
+        values[second > _HUGE / 2] = -np.inf, 0
+    return Scores(values, True, has_zeros)
+
+
+def _check_logits(logits: NDArray, name: str, first_row: int) -> bool:
+    """Refuse logits that give no distribution, and say whether any is a zero."""
+    if not logits.max() < _HUGE:
+        row = first_row + np.argmin((logits < _HUGE).all(axis=1))
+        raise ValueError(
+            f"{name} contains NaN, +inf or a logit above {_HUGE:g}, first in row "
+            f"{row}. Drop such rows, or fix the model that scored them."
+        )
+    if logits.min() >= -_HUGE:
+        return False
+    is_empty = (logits < -_HUGE).all(axis=1)
+    if logits.shape[1] > 1 and is_empty.any():
+        raise ValueError(
+            f"{name} is -inf for every class in row {first_row + is_empty.argmax()}, "
+            "which leaves no class possible. Drop such rows."
+        )
+    return True
+
+
+def look_like_probabilities(values: NDArray) -> bool:
+    """Say whether every row is non-negative and sums to 1."""
+    return values.shape[1] > 1 and all(
+        chunk.min() >= 0 and (np.abs(row_sum(chunk) - 1) < 1e-2).all()
+        for chunk in (values[:16], values)
+    )

@@ -1,0 +1,70 @@
+"""One number for how unsure any classifier is of each row."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._meta.responses import check_margins_are_per_class, classifier_proba
+from .._meta.unwrap import final_estimator, has_method
+from .._utils.chunks import input_chunks, stack_chunks
+from .._utils.numerics import softmax
+from .._utils.probabilities import as_score_matrix, normalize_rows
+from .._utils.validation import check_finite_rows, num_rows
+from ..credal._entropy import entropy
+from ..credal._predict import predict_uncertainty
+
+CREDAL_KINDS = ("total", "aleatoric", "epistemic")
+KINDS = (*CREDAL_KINDS, "entropy", "margin", "confidence")
+MEASURES = ("entropy", "hartley", "mutual_information")
+
+
+def check_ranking(model: Any, kind: str, measure: str | None) -> None:
+    """Refuse a kind of uncertainty that the model cannot give."""
+    if kind not in KINDS:
+        raise ValueError(f"uncertainty must be one of {KINDS}, got {kind!r}.")
+    if measure not in (*MEASURES, None):
+        raise ValueError(f"measure must be one of {MEASURES}, got {measure!r}.")
+    if has_method(model, "predict_uncertainty"):
+        return
+    name = type(final_estimator(model)).__name__
+    if kind in ("aleatoric", "epistemic") or measure not in ("entropy", None):
+        raise ValueError(
+            f"uncertainty={kind!r} with measure={measure!r} needs a credal classifier, "
+            f'but {name} gives no sets. Use uncertainty="entropy" or "margin", or wrap '
+            "it in CredalEnsembleClassifier."
+        )
+    if not (hasattr(model, "predict_proba") or hasattr(model, "decision_function")):
+        raise TypeError(
+            f"{name} has no predict_proba or decision_function to rank rows by. Wrap "
+            "it in CredalEnsembleClassifier."
+        )
+
+
+def point_prediction(model: Any, X: Any) -> NDArray:
+    """Return probabilities, or the softmax of the scores of a model that has none."""
+    if hasattr(model, "predict_proba"):
+        return normalize_rows(classifier_proba(model, X))
+    check_margins_are_per_class(model)
+    name = "the classifier's decision_function"
+    logits = as_score_matrix(model.decision_function(X), name).astype(np.float64)
+    check_finite_rows(logits, name)
+    return softmax(np.hstack([0 * logits, logits]) if logits.shape[1] == 1 else logits)
+
+
+def uncertainty_of(kind: str, measure: str | None, model: Any, X: Any) -> NDArray:
+    """Return a score for each row that is higher where the model is less sure."""
+    check_ranking(model, kind, measure)
+    if kind in CREDAL_KINDS and has_method(model, "predict_uncertainty"):
+        return getattr(predict_uncertainty(model, X, measure), kind)
+
+    def score(chunk: Any) -> NDArray:
+        proba = point_prediction(model, chunk)
+        if kind in ("total", "entropy"):
+            # Sorted, rows that differ only in their order of classes tie exactly.
+            return entropy(np.sort(proba, axis=1))
+        second, first = np.partition(proba, -2, axis=1)[:, -2:].T
+        return 1 - first + second * (kind == "margin")
+
+    n_classes = len(getattr(model, "classes_", ()))
+    return stack_chunks(map(score, input_chunks(X, 32 * n_classes)), num_rows(X))
