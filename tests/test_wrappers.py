@@ -171,7 +171,13 @@ def sampled(last):
     )
 
 
-@pytest.mark.parametrize("wrap", list(WRAPPERS.values())[:2])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        WRAPPERS["calibrator"],
+        lambda inner: sc.AbstainingClassifier(inner, coverage=1, cv=2),
+    ],
+)
 @pytest.mark.parametrize(
     ("inner", "given", "message"),
     [
@@ -182,7 +188,7 @@ def sampled(last):
         (GridSearchCV(GaussianNB(), {}, cv=2), "groups", "ignores groups"),
         (
             GridSearchCV(
-                sc.PlattScaling(AdaBoostClassifier(GaussianNB(), n_estimators=2), cv=2),
+                sc.PlattScaling(AdaBoostClassifier(n_estimators=2), cv=2),
                 {},
                 cv=[(np.arange(20), np.arange(20, 40))],
             ),

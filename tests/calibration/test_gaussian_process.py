@@ -5,7 +5,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.metrics import log_loss
 
 from skcredal import GaussianProcessCalibration, TemperatureScaling
-from skcredal.calibration import _gp_model as gp
+from skcredal.calibration._solvers import gaussian_process as gp
 from skcredal.metrics import top_label_ece
 from tests.scores import make_logits
 
