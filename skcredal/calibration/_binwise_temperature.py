@@ -77,6 +77,7 @@ class BinwiseTemperatureScaling(BaseCalibrator):
         *,
         n_bins: int | str = "auto",
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -84,6 +85,7 @@ class BinwiseTemperatureScaling(BaseCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

@@ -126,6 +126,7 @@ class GaussianProcessCalibration(BaseCalibrator):
         interval_level: float = 0.9,
         random_state: Any = None,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -133,6 +134,7 @@ class GaussianProcessCalibration(BaseCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

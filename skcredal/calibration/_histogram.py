@@ -68,6 +68,7 @@ class HistogramBinning(BinningCalibrator):
         shared: bool = False,
         scaler: BaseCalibrator | None = None,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -75,6 +76,7 @@ class HistogramBinning(BinningCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

@@ -96,6 +96,7 @@ class IMaxBinning(BinningCalibrator):
         shared: Any = True,
         scaler: BaseCalibrator | None = None,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -103,6 +104,7 @@ class IMaxBinning(BinningCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

@@ -92,6 +92,7 @@ class IsotonicCalibration(OneVsRestCalibrator):
         interpolation: str = "linear",
         shared: bool = False,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -99,6 +100,7 @@ class IsotonicCalibration(OneVsRestCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

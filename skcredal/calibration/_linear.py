@@ -39,6 +39,7 @@ class _LinearScaling(BaseCalibrator):
         penalty: str | None = "structured",
         alpha: float = 1.0,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -46,6 +47,7 @@ class _LinearScaling(BaseCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

@@ -101,6 +101,7 @@ class CalibratorCV(BaseCalibrator):
         blend: bool = True,
         verbose: int = 0,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -108,6 +109,7 @@ class CalibratorCV(BaseCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,

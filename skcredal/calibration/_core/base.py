@@ -71,6 +71,7 @@ class BaseCalibrator(
     _parameter_constraints: ClassVar[dict[str, list]] = {
         "estimator": [StrOptions(set(sources.PRECOMPUTED)), HasMethods(["fit"])],
         "cv": ["cv_object", StrOptions({"in_sample"})],
+        "ensemble": ["boolean"],
         "classes": ["array-like", None],
         "response_method": [StrOptions({"auto", "decision_function", "predict_proba"})],
         "n_jobs": [Integral, None],
@@ -83,12 +84,14 @@ class BaseCalibrator(
         estimator: Any,
         *,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.cv = cv
+        self.ensemble = ensemble
         self.classes = classes
         self.response_method = response_method
         self.n_jobs = n_jobs
@@ -353,7 +356,8 @@ class BaseCalibrator(
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        # A pickle from before a parameter existed lacks it.
+        state = {"ensemble": False, **state}
         if "_input_" in state:
             state["_reader_"] = ScoreReader(**state.pop("_input_"))
         super().__setstate__(state)

@@ -23,6 +23,11 @@ cv : int, splitter, iterable of splits or "in_sample", default=5
     which keep `groups` together if `fit` gets them. ``"in_sample"`` chains this
     calibrator after another calibrator of precomputed scores without folds, which
     is faster, and sound if that one has few parameters.
+ensemble : bool, default=False
+    Whether to keep the classifiers of the folds and combine their calibrated
+    predictions, in place of refitting one on all rows. That is more accurate for
+    boosted trees and networks, and prediction runs every fold's classifier. With a
+    frozen classifier or precomputed scores it changes nothing.
 classes : array-like of shape (n_classes,), default=None
     The class of each column of precomputed scores. Needed when `y` lacks a class
     or the columns are not in sorted order.

@@ -12,7 +12,7 @@ FORMAT = "skcredal.calibrator"
 VERSION = 1
 
 # These say how scores were made, which an exported map no longer does.
-_FIT_ONLY = ("estimator", "classes", "cv", "response_method", "n_jobs")
+_FIT_ONLY = ("estimator", "classes", "cv", "ensemble", "response_method", "n_jobs")
 _REBUILT = ("classes_", "estimator_", "n_features_in_", "feature_names_in_")
 _DTYPES = {"f": "float", "i": "int", "u": "int", "b": "bool", "U": "str", "O": "str"}
 INPUT_TYPES = {

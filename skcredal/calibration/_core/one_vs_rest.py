@@ -59,6 +59,7 @@ class OneVsRestCalibrator(BaseCalibrator):
         *,
         shared: Any = False,
         cv: Any = 5,
+        ensemble: bool = False,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -66,6 +67,7 @@ class OneVsRestCalibrator(BaseCalibrator):
         super().__init__(
             estimator,
             cv=cv,
+            ensemble=ensemble,
             classes=classes,
             response_method=response_method,
             n_jobs=n_jobs,
