@@ -25,6 +25,7 @@ from .credal import CredalEnsembleClassifier, CredalSet
 from .credal._predict import (
     predict_credal_set,
     predict_interval,
+    predict_novelty,
     predict_set,
     predict_uncertainty,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "predict_abstain",
     "predict_credal_set",
     "predict_interval",
+    "predict_novelty",
     "predict_set",
     "predict_uncertainty",
     "shift",

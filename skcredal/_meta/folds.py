@@ -13,10 +13,14 @@ from sklearn.model_selection import (
     check_cv,
 )
 
-from .._utils.validation import check_same_length, to_numpy
+from .._utils.validation import check_same_length, describe_classes, to_numpy
 from .._utils.warnings import warn
+from .repeats import find_copies
 
 Split = tuple[NDArray, NDArray]
+
+# Many real tables have some repeats, which new rows share. More than this are copies.
+_COPIED_SHARE = 1 / 3
 
 
 def check_groups(groups: Any, n_rows: int) -> NDArray:
@@ -24,6 +28,55 @@ def check_groups(groups: Any, n_rows: int) -> NDArray:
     groups = np.asarray(to_numpy(groups))
     check_same_length(n_rows, groups, "groups")
     return groups
+
+
+def _draw(
+    cv: Any, X: Any, y: NDArray, params: dict[str, Any]
+) -> tuple[list[Split], NDArray]:
+    """Return a splitter's splits, and which classes are too rare to stratify."""
+    counts = np.unique(y, return_counts=True)[1]
+    if cv is None or isinstance(cv, Integral):
+        n_splits = max(2, min(5 if cv is None else int(cv), counts.max()))
+        cv = StratifiedKFold(n_splits) if counts.max() > 1 else KFold(n_splits)
+        if "groups" in params:
+            n_groups = len(np.unique(params["groups"]))
+            if n_groups < 2:
+                raise ValueError("groups holds one group; holding one out needs two.")
+            cv = StratifiedGroupKFold(min(n_splits, n_groups))
+
+    splitter = check_cv(cv, y, classifier=True)
+    is_rare = np.zeros(len(counts), dtype=bool)
+    if isinstance(splitter, StratifiedKFold | StratifiedGroupKFold):
+        is_rare = counts < splitter.n_splits
+    if not is_rare.any():
+        return list(splitter.split(X, y, **params)), is_rare
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        return list(splitter.split(X, y, **params)), is_rare
+
+
+def _draw_around_copies(
+    cv: Any, X: Any, y: NDArray, params: dict[str, Any]
+) -> tuple[list[Split], NDArray]:
+    """Keep copies of a row in one fold, or warn if the user's splitter parts them."""
+    copies = None if X is None else find_copies(X, y, _COPIED_SHARE)
+    if copies is None:
+        return _draw(cv, X, y, params)
+    if (cv is None or isinstance(cv, Integral)) and "groups" not in params:
+        originals = y[np.unique(copies, return_index=True)[1]]
+        drawn, is_rare = _draw(cv, originals, originals, params)
+        is_held_out = (np.isin(copies, test) for _, test in drawn)
+        return [(np.flatnonzero(~m), np.flatnonzero(m)) for m in is_held_out], is_rare
+    drawn, is_rare = _draw(cv, X, y, params)
+    leaked = np.concatenate([np.isin(copies[b], copies[a]) for a, b in drawn] or [[]])
+    if leaked.sum() > 0.1 * len(leaked):
+        warn(
+            f"{leaked.mean():.0%} of the held-out rows are repeats of training rows, "
+            "so the model looks better than it is. Drop the repeated rows and pass "
+            "their counts as sample_weight, or pass a number as cv and no groups, "
+            "which keeps the copies of a row in one fold."
+        )
+    return drawn, is_rare
 
 
 def resolve_splits(
@@ -41,26 +94,8 @@ def resolve_splits(
     params = {k: v for k, v in split_params.items() if v is not None}
     if "groups" in params:
         params["groups"] = check_groups(params["groups"], len(y))
-    classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if cv is None or isinstance(cv, Integral):
-        n_splits = max(2, min(5 if cv is None else int(cv), counts.max()))
-        cv = StratifiedKFold(n_splits) if counts.max() > 1 else KFold(n_splits)
-        if "groups" in params:
-            n_groups = len(np.unique(params["groups"]))
-            if n_groups < 2:
-                raise ValueError("groups holds one group; holding one out needs two.")
-            cv = StratifiedGroupKFold(min(n_splits, n_groups))
-
-    splitter = check_cv(cv, y, classifier=True)
-    is_rare = np.zeros(len(classes), dtype=bool)
-    if isinstance(splitter, StratifiedKFold | StratifiedGroupKFold):
-        is_rare = counts < splitter.n_splits
-    if is_rare.any():
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class")
-            drawn = list(splitter.split(X, y, **params))
-    else:
-        drawn = list(splitter.split(X, y, **params))
+    classes, codes = np.unique(y, return_inverse=True)
+    drawn, is_rare = _draw_around_copies(cv, X, y, params)
 
     index = np.arange(len(y))
     is_kept = np.full(len(y), True) if weight is None else weight > 0
@@ -80,8 +115,8 @@ def resolve_splits(
         )
     if (is_rare & is_present).any():
         warn(
-            f"The classes {classes[is_rare & is_present].tolist()} have too few rows "
-            "to appear in every fold, so what is learnt about them is uncertain. Use "
-            "fewer or stratified folds, or add rows."
+            f"The classes {describe_classes(classes[is_rare & is_present])} have too "
+            "few rows to appear in every fold, so what is learnt about them is "
+            "uncertain. Use fewer or stratified folds, or add rows."
         )
     return splits

@@ -1,14 +1,20 @@
-"""The tags and routes of every estimator that wraps classifiers."""
+"""The tags, routes and forwarded methods of every estimator that wraps classifiers."""
 
 from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from .unwrap import has_method, unwrap
 
 
 def is_fixed(estimator: Any) -> bool:
@@ -43,6 +49,37 @@ class WrapperMixin(MetaEstimatorMixin):
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(estimator, name):
                 setattr(self, name, getattr(estimator, name))
+
+    def _fitted_models(self) -> list[Any]:
+        """Return the fitted classifiers that predict; none before `fit`."""
+        if hasattr(self, "estimator_"):
+            return [self.estimator_]
+        return getattr(self, "estimators_", [])
+
+    def _wraps_method(self, method: str) -> bool:
+        """Say whether all the wrapped classifiers, fitted or not, offer `method`."""
+        models = self._fitted_models() or self.estimator
+        models = models if isinstance(models, list | tuple) else [models]
+        return all(has_method(model, method) for model in models)
+
+    @available_if(lambda self: self._wraps_method("predict_novelty"))
+    def predict_novelty(self, X: Any) -> NDArray:
+        """Predict how unfamiliar each row is to the wrapped classifier.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The share of familiar rows that are less novel. With several fitted
+            classifiers, such as fold models, it is the mean of theirs.
+        """
+        check_is_fitted(self)
+        inner = (unwrap(model, X) for model in self._fitted_models())
+        return np.mean([model.predict_novelty(rows) for model, rows in inner], axis=0)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe where the metadata of `fit` goes.

@@ -113,7 +113,8 @@ def check_labels(y: Any, name: str = "y", *, warn_on_column: bool = True) -> NDA
         )
     if sparse.issparse(y):
         raise ValueError(
-            f"{name} is sparse, as multilabel targets are. Pass 1d labels."
+            f"{name} is sparse, as multilabel targets are. Pass 1d labels, or wrap "
+            "the estimator in MultiOutputClassifier."
         )
     # NumPy would turn a list's NaN or numbers into text if it also holds strings.
     is_text_list = isinstance(y, list | tuple) and any(isinstance(v, str) for v in y)
@@ -123,8 +124,8 @@ def check_labels(y: Any, name: str = "y", *, warn_on_column: bool = True) -> NDA
     if labels.ndim != 1:
         raise ValueError(
             f"{name} should be a 1d array of class labels, got shape {labels.shape}. "
-            "Multilabel and multi-output targets are not supported; turn one-hot "
-            "rows into labels with argmax(axis=1)."
+            "For multilabel or multi-output targets, wrap the estimator in "
+            "MultiOutputClassifier. Turn one-hot rows into labels with argmax(axis=1)."
         )
     if labels.dtype == object:
         labels = _from_objects(labels, name)
@@ -174,6 +175,36 @@ def is_text(labels: NDArray) -> bool:
     return labels.dtype.kind in "OUST"
 
 
+def describe_classes(classes: ArrayLike) -> str:
+    """List classes for a message: all of a few, or the first few of many."""
+    names = np.asarray(classes)
+    if len(names) <= 12:
+        return str(names.tolist())
+    return f"{str(names[:8].tolist())[:-1]}, and {len(names) - 8:,} more]"
+
+
+def warn_if_numerals(classes: NDArray, option: str) -> None:
+    """Warn if sorted classes are numbers stored as text, and out of numeric order.
+
+    Call it where score columns are taken to follow `classes`, because the user did not
+    name them with the argument `option`.
+    """
+    if not is_text(classes):
+        return
+    try:
+        numbers = np.array([float(name) for name in classes])
+    except ValueError:
+        return
+    if len(falls := np.flatnonzero(np.diff(numbers) < 0)):
+        first, second = classes[falls[0] : falls[0] + 2].tolist()
+        warn(
+            f"The labels are numbers stored as text, so {first!r} sorts before "
+            f"{second!r}, and the score columns are read in that order. Pass "
+            f"`{option}` to name the class of each column, or convert the labels to "
+            "numbers."
+        )
+
+
 def label_codes(y: NDArray, classes: NDArray, name: str = "y") -> NDArray[np.intp]:
     """Return the position of each label in `classes`, which may be in any order."""
     is_range = y.dtype.kind == "i" and np.array_equal(classes, np.arange(len(classes)))
@@ -189,8 +220,8 @@ def label_codes(y: NDArray, classes: NDArray, name: str = "y") -> NDArray[np.int
         y = y[unknown]
     raise ValueError(
         f"{name} holds the unknown label {y[:1].tolist()[0]!r}; the known classes "
-        f"are {np.array2string(classes, threshold=20, separator=', ')}. Drop those "
-        "rows, or use scores that cover every class."
+        f"are {describe_classes(classes)}. Drop those rows, or use scores that cover "
+        "every class."
     )
 
 
@@ -199,7 +230,8 @@ def check_class_names(names: ArrayLike, name: str) -> NDArray:
     classes = check_labels(names, name)
     if len(classes) < 2 or len(np.unique(classes)) != len(classes):
         raise ValueError(
-            f"{name} must name two or more classes, each once, got {classes.tolist()}."
+            f"{name} must name two or more classes, each once, got "
+            f"{describe_classes(classes)}."
         )
     return classes
 
@@ -258,7 +290,7 @@ def check_sample_weight(
 ) -> NDArray[np.float64] | None:
     """Return the weights as float64, or None if there are none.
 
-    With `counts`, their scale matters to the caller, and tiny weights warn.
+    With `counts`, their scale matters to the caller, and unlikely counts warn.
     """
     if sample_weight is None:
         return None
@@ -287,11 +319,13 @@ def check_sample_weight(
 
 
 def warn_if_not_counts(weight: NDArray) -> None:
-    """Warn of weights so small that they were probably normalised to sum to 1."""
+    """Warn of weights that were probably normalised, or that describe a population."""
     mean = weight[weight > 0].mean()
-    if mean < 0.1:
+    are_whole = np.array_equal(weight, np.round(weight))
+    if not 0.1 <= mean <= (20 if are_whole else 3):
         warn(
             f"The mean sample_weight is {mean:.2g}. Weights are counts, so these "
             f"{len(weight)} rows carry the evidence of {weight.sum():.2g}. If that "
-            "is not meant, rescale them: sample_weight / sample_weight.mean()."
+            "is not meant, as with survey or importance weights, rescale them: "
+            "sample_weight / sample_weight.mean()."
         )

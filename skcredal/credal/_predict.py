@@ -11,7 +11,7 @@ from ._set import CredalSet, Uncertainty
 _call = partial(
     call_inner,
     remedy="Use a credal classifier such as CreNetClassifier, or wrap it in "
-    "CredalEnsembleClassifier.",
+    "DistanceAwareClassifier or CredalEnsembleClassifier.",
 )
 
 
@@ -79,13 +79,35 @@ def predict_set(model: Any, X: Any) -> NDArray:
     Parameters
     ----------
     model : estimator
-        A fitted credal classifier, inside any nesting of those wrappers.
+        A fitted conformal or credal classifier, inside any nesting of those wrappers.
     X : array-like of shape (n_samples, ...)
         Input for `model`.
 
     Returns
     -------
     ndarray of shape (n_samples, n_classes)
-        A boolean mask of the classes that no other class beats.
+        A boolean mask: the conformal set, or for a credal classifier the classes that
+        no other class beats.
     """
-    return _call(model, "predict_set", X)
+    remedy = "Wrap it in ConformalClassifier, or use a credal classifier."
+    return call_inner(model, "predict_set", X, remedy=remedy)
+
+
+def predict_novelty(model: Any, X: Any) -> NDArray:
+    """Predict novelty through pipelines, searches and frozen estimators.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted distance-aware classifier, inside any nesting of those wrappers.
+    X : array-like of shape (n_samples, ...)
+        Input for `model`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        The share of familiar rows that are less novel than each row, so a cut at 0.95
+        flags 5% of familiar rows.
+    """
+    remedy = "Wrap it in DistanceAwareClassifier, or use a distance-aware CreNet."
+    return call_inner(model, "predict_novelty", X, remedy=remedy)
