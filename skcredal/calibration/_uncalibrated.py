@@ -1,14 +1,11 @@
 """The candidate that leaves the scores alone."""
 
-from numpy.typing import NDArray
-
-from .._utils.numerics import clip_proba
 from ._core.base import BaseCalibrator
-from ._core.scores import Scores
+from ._core.steps import Chain, Clip, Read, Step
 
 
 class Uncalibrated(BaseCalibrator):
     """Return the probabilities as given. It stands behind ``"passthrough"``."""
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        return clip_proba(scores.proba())
+    def _describe_map(self) -> Step:
+        return Chain(Read("proba"), Clip())

@@ -1,6 +1,6 @@
 """The base class of all calibrators: everything but the map."""
 
-from abc import ABCMeta, abstractmethod
+from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -39,6 +39,7 @@ from .floor import fit_floor
 from .intervals import move_bound
 from .reader import Response, ScoreReader, check_width, respond
 from .scores import Scores
+from .steps import StepsMixin
 
 
 class CalibrationRows(NamedTuple):
@@ -56,6 +57,7 @@ class CalibrationRows(NamedTuple):
 
 class BaseCalibrator(
     ExportMixin,
+    StepsMixin,
     CredalMixin,
     WrapperMixin,
     ClassifierMixin,
@@ -64,7 +66,7 @@ class BaseCalibrator(
 ):
     """Scores, labels, weights, folds and tags for every calibrator.
 
-    A subclass implements `_fit_map` and `_apply_map`. It stores the map in public
+    A subclass implements `_fit_map` and `_describe_map`. It stores the map in public
     fitted attributes of plain types, which is all that pickles and JSON need.
     """
 
@@ -98,10 +100,6 @@ class BaseCalibrator(
 
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
         """Fit the map to scores, the column of each label, and positive weights."""
-
-    @abstractmethod
-    def _apply_map(self, scores: Scores) -> NDArray:
-        """Return the calibrated probabilities of a chunk of rows."""
 
     def _apply_intervals(
         self, scores: Scores, proba: NDArray
