@@ -56,15 +56,16 @@ def probly(sets: CredalSet) -> np.ndarray:
 
 def run(options: Options) -> Iterator[str]:
     rows = []
-    for n_classes in (10, 100, 1000):
+    for n_classes in (10, 100, 1000, 30_000):
         sets = network_like(
-            (20_000 if options.quick else 400_000) // n_classes, n_classes
+            (60_000 if options.quick else 600_000) // n_classes, n_classes
         )
         ours = 1e6 * seconds(sets.uncertainty) / len(sets)
         row: list[Any] = [
             n_classes,
             ours,
             ours / (1e6 * seconds(np.argsort, sets.lower) / len(sets)),
+            f"{sets.lower_entropy(return_gap=True)[1].max():.0e}",
         ]
         for peer, part, can_run in (
             (slsqp, sets[:100], n_classes == 10),
@@ -81,6 +82,7 @@ def run(options: Options) -> Iterator[str]:
         "Classes",
         "µs a row",
         "Times an argsort",
+        "Largest certified gap (bit)",
         "Speed-up on SLSQP",
         "Speed-up on probly",
     ]

@@ -1,5 +1,6 @@
 """Real tables, as data frames with category columns and NaN."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,9 @@ class TableSplit(NamedTuple):
 def load_table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Load a whole table, in the order of its source."""
     data = read(f"table_{name}")
-    frame = pd.DataFrame(data["X"], columns=data["feature_names"].tolist())
+    # LightGBM refuses names that hold JSON's punctuation.
+    names = [re.sub(r'[][{}:,"]', "_", name) for name in data["feature_names"]]
+    frame = pd.DataFrame(data["X"], columns=names)
     for column in frame.columns[data["categorical"]]:
         frame[column] = frame[column].map("{:.0f}".format, na_action="ignore")
         frame[column] = frame[column].astype("category")

@@ -58,6 +58,9 @@ def to_numpy(x: Any) -> Any:
 def to_float_array(x: Any, name: str) -> NDArray:
     """Read numbers of any container as float32 or float64, with NaN if missing."""
     x = to_numpy(x)
+    # For one row, check_array would be a large part of a prediction's time.
+    if type(x) is np.ndarray and x.dtype in (np.float64, np.float32) and x.ndim:
+        return x
     if np.isscalar(x) or x is None:
         raise ValueError(f"{name} must be an array, got {x!r}.")
     array = check_array(

@@ -7,6 +7,19 @@ from .._utils.chunks import row_chunks
 
 _TINY = np.finfo(np.float64).tiny
 _LN2 = np.log(2)
+_ROUNDING = 1e-12
+_SEARCH_SIZES = 2 ** np.r_[1, 2:40:2]
+
+
+def _row_sums(values: NDArray) -> NDArray:
+    """Sum each row; for few columns this is several times as fast as `sum`."""
+    return np.einsum("ij->i", values)
+
+
+def _flatten(order: NDArray) -> NDArray:
+    """Turn positions within rows into positions for `take`, in place."""
+    order += order.shape[1] * np.arange(len(order))[:, None]
+    return order
 
 
 def _h(q: NDArray) -> NDArray:
@@ -30,21 +43,69 @@ def upper_entropy(lower: NDArray, upper: NDArray) -> NDArray:
     n_rows, n_classes = lower.shape
     bounds = np.concatenate([lower, upper], axis=1)
     order = np.argsort(bounds, axis=1)
-    kinks = np.take_along_axis(bounds, order, axis=1)
-    n_rising = np.cumsum(np.where(order < n_classes, 1, -1), axis=1)[:, :-1]
+    n_rising = np.cumsum(2 * (order[:, :-1] < n_classes) - 1, axis=1)
+    kinks = bounds.take(_flatten(order))
     poured = np.cumsum(n_rising * np.diff(kinks, axis=1), axis=1)
-    free = 1 - lower.sum(axis=1)
+    free = 1 - _row_sums(lower)
     rows = np.arange(n_rows)
-    piece = np.minimum((poured < free[:, None]).sum(axis=1), 2 * n_classes - 2)
+    is_enough = poured >= free[:, None]
+    is_enough[:, -1] = True
+    piece = is_enough.argmax(axis=1)
     excess = poured[rows, piece] - free
     level = kinks[rows, piece + 1] - excess / np.maximum(n_rising[rows, piece], 1)
-    return entropy(np.clip(level[:, None], lower, upper))
+    return _row_sums(_h(np.minimum(np.maximum(level[:, None], lower), upper))) / _LN2
 
 
 def lower_entropy(
     lower: NDArray, upper: NDArray, tol: float, max_nodes: int
 ) -> tuple[NDArray, NDArray]:
     """Return the smallest entropy found in each set, and how far off it can be.
+
+    Most classes can be fixed at one of their bounds, which leaves a small search.
+    """
+    n_rows, n_classes = lower.shape
+    low, high = _fix_at_lower(lower, upper, 1)
+    # The mirror image of the same argument fixes classes at their upper bounds.
+    high, low = (-bound for bound in _fix_at_lower(-high, -low, -1))
+    is_open = high > low
+    n_open = np.count_nonzero(is_open, axis=1)
+    # Rows share a search if their open classes round up to the same number.
+    sizes = np.minimum(_SEARCH_SIZES[np.searchsorted(_SEARCH_SIZES, n_open)], n_classes)
+    is_padding = np.cumsum(~is_open, axis=1) <= (sizes - n_open)[:, None]
+    is_searched = is_open | is_padding
+    fixed = low * ~is_searched
+    value, mass, gap = _row_sums(_h(fixed)), 1 - _row_sums(fixed), np.empty(n_rows)
+    for size in np.unique(sizes):
+        rows = sizes == size
+        cells = np.flatnonzero(is_searched & rows[:, None]).reshape(-1, size)
+        found, gap[rows] = _search(
+            low.take(cells), high.take(cells), mass[rows], tol * _LN2, max_nodes
+        )
+        value[rows] += found
+    return value / _LN2, gap / _LN2
+
+
+def _fix_at_lower(low: NDArray, high: NDArray, mass: float) -> tuple[NDArray, NDArray]:
+    """Fix the classes that some minimiser leaves at their lower bound, and reorder.
+
+    Take the classes with the largest lower bounds, until they have room for all the
+    free mass. A class with neither bound above any of theirs needs none of that mass:
+    passing it on to one of them, or swapping the two, never raises the entropy.
+    """
+    order = _flatten(np.argsort(-low, axis=1))
+    low, high = low.take(order), high.take(order)
+    width = high - low
+    free = (mass - _row_sums(low)) * (1 - _ROUNDING)
+    is_leader = np.cumsum(width, axis=1) - width < free[:, None]
+    ceiling = np.where(is_leader, high, np.inf)
+    ceiling = ceiling[np.arange(len(low)), ceiling.argmin(axis=1)]
+    return low, np.where(is_leader | (high > ceiling[:, None]), high, low)
+
+
+def _search(
+    lower: NDArray, upper: NDArray, mass: NDArray, tol: float, max_nodes: int
+) -> tuple[NDArray, NDArray]:
+    """Minimise the entropy, in nats, of classes whose probabilities sum to `mass`.
 
     Branch and bound over boxes. The open boxes of many rows share one array, and
     those of one row are never separated, so a row's result is its own.
@@ -54,32 +115,42 @@ def lower_entropy(
     proven = np.full(n_rows, np.inf)
     spent = np.zeros(n_rows, dtype=np.intp)
     box_bytes = 512 * n_classes
-    stack = [(np.arange(n_rows), lower, upper)] if n_rows else []
+    stack = [(np.arange(n_rows), *_reachable(lower, upper, mass)[:2])]
     while stack:
         row, low, high = stack.pop()
         if row[0] != row[-1] and next(row_chunks(len(row), box_bytes)).stop < len(row):
             cut = np.searchsorted(row, (row[0] + row[-1]) // 2, side="right")
             stack += [(row[s], low[s], high[s]) for s in (np.s_[cut:], np.s_[:cut])]
             continue
-        bound, value, split, point, slope = _relax(low, high)
+        bound, value, split, point, slope = _relax(low, high, mass[row])
         np.minimum.at(best, row, value)
         np.add.at(spent, row, 1)
         room = best[row] - bound
-        is_open = (room > tol * _LN2) & (spent[row] < max_nodes)
+        is_open = (room > tol) & (spent[row] < max_nodes)
         np.minimum.at(proven, row[~is_open], bound[~is_open])
         if not is_open.any():
             continue
         row, low, high, split, point, slope, room = (
-            a[is_open] for a in (row, low, high, split, point, slope, room)
+            a.compress(is_open, axis=0)
+            for a in (row, low, high, split, point, slope, room)
         )
-        low, high = _shrink(low, high, slope, split, room)
-        row, low, high = _branch(row, low, high, split, point)
-        if len(row):
-            stack.append((row, low, high))
-    return best / _LN2, np.maximum(best - proven, 0) / _LN2
+        low, high = _branch(*_shrink(low, high, slope, split, room), split, point)
+        row = np.repeat(row, 2)
+        low, high, is_feasible = _reachable(low, high, mass[row])
+        if is_feasible.any():
+            stack.append(tuple(a.compress(is_feasible, 0) for a in (row, low, high)))
+    return best, np.maximum(best - proven, 0)
 
 
-def _relax(low: NDArray, high: NDArray) -> tuple[NDArray, ...]:
+def _reachable(low: NDArray, high: NDArray, mass: NDArray) -> tuple[NDArray, ...]:
+    """Tighten each box to its points that sum to `mass`, and say if it has any."""
+    free, spare = mass - _row_sums(low), _row_sums(high) - mass
+    cap = np.minimum(high, low + np.maximum(free, 0)[:, None])
+    floor = np.minimum(np.maximum(low, high - np.maximum(spare, 0)[:, None]), cap)
+    return floor, cap, np.minimum(free, spare) >= -1e-14
+
+
+def _relax(low: NDArray, high: NDArray, mass: NDArray) -> tuple[NDArray, ...]:
     """Minimise the chords of -q ln q, which lie below it, over each box.
 
     Returns that lower bound, the entropy of the minimiser, the one class that it
@@ -90,17 +161,16 @@ def _relax(low: NDArray, high: NDArray) -> tuple[NDArray, ...]:
     h_low = _h(low)
     rise = _h(high) - h_low
     slope = rise / np.maximum(width, _TINY)
-    order = np.argsort(slope, axis=1)
-    order += low.shape[1] * boxes[:, None]
+    order = _flatten(np.argsort(slope, axis=1))
     filled = np.cumsum(width.take(order), axis=1)
-    free = 1 - low.sum(axis=1)
+    free = mass - _row_sums(low)
     is_full = filled < free[:, None]
     is_full[:, -1] = False
-    last = is_full.sum(axis=1)
+    last = is_full.argmin(axis=1)
     flat = order[boxes, last]
     start, span = low.take(flat), width.take(flat)
-    share = np.clip(free - (filled[boxes, last] - span), 0, span)
-    base = h_low.sum(axis=1) + (rise.take(order) * is_full).sum(axis=1)
+    share = np.minimum(np.maximum(free - (filled[boxes, last] - span), 0), span)
+    base = _row_sums(h_low + rise.take(order) * is_full)
     value = base + _h(start + share) - h_low.take(flat)
     bound = base + share * slope.take(flat)
     return bound, value, flat % low.shape[1], start + share, slope
@@ -119,16 +189,16 @@ def _shrink(
 
 
 def _branch(
-    row: NDArray, low: NDArray, high: NDArray, split: NDArray, point: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Halve each box at `point` along the class `split`; keep the feasible halves.
+    low: NDArray, high: NDArray, split: NDArray, point: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Halve each box at `point` along the class `split`.
 
     If both bounds of one class are at least those of another, swapping the two
     shows that some optimum gives the first no less. So a cap also holds for the
     classes below `split`, and a floor for those above it. Without this, wide sets
     would visit every order of their near-identical classes.
     """
-    boxes = np.arange(len(row))
+    boxes = np.arange(len(low))
     own_low, own_high = low[boxes, split][:, None], high[boxes, split][:, None]
     above = (low >= own_low) & (high >= own_high)
     below = (low <= own_low) & (high <= own_high)
@@ -141,12 +211,4 @@ def _branch(
     lows, highs = np.repeat(low, 2, axis=0), np.repeat(high, 2, axis=0)
     np.minimum(high, point, out=highs[::2], where=below)
     np.maximum(low, point, out=lows[1::2], where=above)
-
-    free = 1 - lows.sum(axis=1, keepdims=True)
-    spare = highs.sum(axis=1, keepdims=True) - 1
-    feasible = (np.minimum(free, spare) >= -1e-14).ravel()
-    lows, highs = lows[feasible], highs[feasible]
-    free, spare = np.maximum(free[feasible], 0), np.maximum(spare[feasible], 0)
-    reachable_high = np.minimum(highs, lows + free)
-    reachable_low = np.minimum(np.maximum(lows, highs - spare), reachable_high)
-    return np.repeat(row, 2)[feasible], reachable_low, reachable_high
+    return lows, highs

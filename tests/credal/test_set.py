@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skcredal import CredalSet
 from skcredal.credal import _hartley
+from skcredal.credal._entropy import _search
 
 KINDS = ["network", "flat", "discounted", "wide", "grid", "twins", "vacuous", "point"]
 
@@ -170,6 +171,14 @@ def test_many_classes_are_certified_whatever_the_batch(kind):
     assert gap.max() < 1e-6
     with config_context(working_memory=0.05):
         assert_array_equal(sets[::-1].lower_entropy()[::-1], value)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_fixing_classes_keeps_the_minimum_of_the_whole_search(kind):
+    sets = CredalSet(*make_sets(kind, 10, 60))
+    whole, gap = _search(sets.lower, sets.upper, np.ones(10), 1e-10, 10_000)
+    assert gap.max() < 1e-9
+    assert_allclose(sets.lower_entropy(), whole / np.log(2), atol=2e-8)
 
 
 def test_small_budget_gives_a_true_gap_and_a_warning():
