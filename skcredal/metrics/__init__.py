@@ -11,6 +11,7 @@ from ._credal import accuracy_rejection_curve, ood_scores, set_accuracy
 from ._report import calibration_report
 from ._resampling import bootstrap_interval, calibration_test
 from ._scorers import get_scorer, get_scorer_names
+from ._segments import worst_segments
 
 __all__ = [
     "accuracy_rejection_curve",
@@ -26,4 +27,5 @@ __all__ = [
     "ood_scores",
     "set_accuracy",
     "top_label_ece",
+    "worst_segments",
 ]

@@ -1,7 +1,7 @@
 """Forecasts of yes-or-no events, and their sums within bins."""
 
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,19 +23,35 @@ class Forecasts(NamedTuple):
     probability: NDArray
     outcome: NDArray
     weight: NDArray
+    n_observations: NDArray
+
+    def take(self, rows: Any) -> "Forecasts":
+        """Return some rows."""
+        return Forecasts(*(array[rows] for array in self))
+
+    def unit_weight(self) -> NDArray:
+        """Return the weight of one observation of each row; the largest is 1."""
+        unit = self.weight / self.n_observations
+        return unit / unit.max()
 
 
 def class_forecasts(data: Predictions, column: int) -> Forecasts:
     """Return the forecasts that the label is that of one column."""
-    return Forecasts(data.proba[:, column], data.y == column, data.weight)
+    return Forecasts(
+        data.proba[:, column], data.y == column, data.weight, data.n_observations
+    )
 
 
 def forecasts_of(data: Predictions, kind: str) -> list[Forecasts]:
     """Return the forecasts of the top label, of the second class, or of each class."""
     n_classes = data.proba.shape[1]
-    if kind == "top_label":
+    if kind == "top_label" or (kind == "auto" and n_classes > 2):
         is_right = data.proba.argmax(axis=1) == data.y
-        return [Forecasts(data.proba.max(axis=1), is_right, data.weight)]
+        return [
+            Forecasts(
+                data.proba.max(axis=1), is_right, data.weight, data.n_observations
+            )
+        ]
     if kind == "classwise":
         return [class_forecasts(data, column) for column in range(n_classes)]
     if n_classes != 2:
@@ -58,7 +74,7 @@ class Bins(NamedTuple):
 
 def fill_bins(forecasts: Forecasts, n_bins: int, strategy: str) -> Bins:
     """Sort forecasts into bins of the form (a, b]; the first also holds 0."""
-    probability, outcome, weight = forecasts
+    probability, outcome, weight, _ = forecasts
     levels = np.arange(1, n_bins) / n_bins
     if strategy == "uniform":
         # The slack keeps 1 - 0.7 in the same bin as 0.3.
@@ -89,22 +105,3 @@ def bin_all(events: list[Forecasts], n_bins: int, strategy: str) -> list[Bins]:
             "of a binning calibrator's predict_one_vs_rest."
         )
     return binned
-
-
-def redraw_rates(
-    forecasts: Forecasts, bins: Bins, n_resamples: int, rng: np.random.RandomState
-) -> NDArray:
-    """Draw outcomes from the forecasts; return the rates, (n_resamples, n_bins).
-
-    A row of weight 2.5 gets two draws and one that counts half.
-    """
-    probability, _, weight = forecasts
-    part, whole = np.modf(weight)
-    is_plain = (weight == 1).all()
-    rates = np.empty((n_resamples, len(bins.weight)))
-    for row in rates:
-        hits = rng.random_sample(len(weight)) < probability
-        if not is_plain:
-            hits = part * hits + rng.binomial(whole.astype(np.int64), probability)
-        row[:] = np.bincount(bins.member, hits) / bins.weight
-    return rates

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
 from .._utils.sklearn_compat import Interval, StrOptions, validate_params
-from .._utils.validation import check_labels, warn_if_not_counts
+from .._utils.validation import check_labels
 from ._bins import BIN_OPTIONS, Bins, Forecasts, bin_all, fill_bins, forecasts_of
 from ._docs import fill_docstring
 from ._inputs import read_predictions
+from ._weights import warn_if_shares
 
 _ECE_OPTIONS = {
     **BIN_OPTIONS,
@@ -20,16 +21,20 @@ _ECE_OPTIONS = {
 }
 
 
-def _error(bins: Bins, norm: str, debias: bool) -> float:
+def _error(forecasts: Forecasts, bins: Bins, norm: str, debias: bool) -> float:
     gap = np.abs(bins.rate - bins.forecast)
     if norm == "l1":
         return float(np.average(gap, weights=bins.weight))
     square = gap**2
     if debias:
-        has_spread = bins.weight > 1
+        # Kish's effective sample size, which for counts is their sum.
+        unit, count = forecasts.unit_weight(), forecasts.n_observations
+        total, squares = (np.bincount(bins.member, count * unit**k) for k in (1, 2))
+        size = total**2 / squares
+        has_spread = size > 1 + 1e-9
         square[~has_spread] = 0
         noise = (bins.rate * (1 - bins.rate))[has_spread]
-        square[has_spread] -= noise / (bins.weight[has_spread] - 1)
+        square[has_spread] -= noise / (size[has_spread] - 1)
     return float(np.sqrt(max(np.average(square, weights=bins.weight), 0)))
 
 
@@ -44,10 +49,9 @@ def mean_error(
     if debias and norm != "l2":
         raise ValueError('Only the L2 error can be debiased: also pass norm="l2".')
     if debias:
-        warn_if_not_counts(events[0].weight)
-    return float(
-        np.mean([_error(b, norm, debias) for b in bin_all(events, n_bins, strategy)])
-    )
+        warn_if_shares(events[0].weight)
+    binned = zip(events, bin_all(events, n_bins, strategy), strict=True)
+    return float(np.mean([_error(*pair, norm, debias) for pair in binned]))
 
 
 @validate_params(_ECE_OPTIONS, prefer_skip_nested_validation=True)
@@ -198,7 +202,7 @@ def classwise_ece(
         if threshold == "prior":
             limits = np.bincount(data.y, data.weight, len(events)) / data.weight.sum()
         events = [
-            Forecasts(*(array[is_above] for array in forecasts))
+            forecasts.take(is_above)
             for forecasts, is_above in zip(events, (data.proba > limits).T, strict=True)
             if is_above.any()
         ]
@@ -210,7 +214,7 @@ def classwise_ece(
 
 
 @validate_params(
-    {**BIN_OPTIONS, "kind": [StrOptions({"top_label", "classwise", "binary"})]},
+    {**BIN_OPTIONS, "kind": [StrOptions({"auto", "top_label", "classwise", "binary"})]},
     prefer_skip_nested_validation=True,
 )
 @fill_docstring
@@ -220,7 +224,7 @@ def maximum_calibration_error(
     *,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    kind: str = "top_label",
+    kind: str = "auto",
     n_bins: int = 15,
     strategy: str = "uniform",
     check_sum: bool = True,
@@ -233,8 +237,9 @@ def maximum_calibration_error(
     ----------
     %(predictions)s
     %(labels)s
-    kind : {"top_label", "classwise", "binary"}, default="top_label"
-        Judge the most probable class, every class, or the second of two.
+    kind : {"auto", "top_label", "classwise", "binary"}, default="auto"
+        Judge the most probable class, every class, or the second of two. ``"auto"``
+        is the last for two classes, and else the first.
     %(bins)s
     %(check_sum)s
 
@@ -305,7 +310,7 @@ def brier_decomposition(
     data = read_predictions(y_true, y_proba, labels, sample_weight, check_sum)
     scores = np.zeros(3)
     for forecasts in forecasts_of(data, "classwise"):
-        probability, outcome, weight = forecasts
+        probability, outcome, weight, _ = forecasts
         ties = fill_bins(forecasts, 1, "unique")
         fitted = isotonic_regression(ties.rate, weights=ties.weight).x[ties.member]
         versions = probability, fitted, np.average(outcome, weights=weight)

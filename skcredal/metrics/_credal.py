@@ -13,6 +13,7 @@ from .._utils.validation import (
     check_finite_rows,
     check_labels,
     check_same_length,
+    describe_classes,
     is_text,
     label_codes,
     to_float_array,
@@ -213,9 +214,10 @@ def set_accuracy(
     if not is_binary.all() or mask.shape[1] < 2:
         raise ValueError(
             "y_set must be a boolean mask with a column for each class, as from "
-            f"predict_set, but row {is_binary.argmin()} is {mask[is_binary.argmin()]}."
+            f"predict_set, but row {is_binary.argmin()} is "
+            f"{describe_classes(mask[is_binary.argmin()])}."
         )
-    y, mask, weight = read_columns(y_true, mask, labels, sample_weight, "y_set")
+    y, mask, weight, _ = read_columns(y_true, mask, labels, sample_weight, "y_set")
     share = at_labels(mask, y) / np.maximum(mask.sum(axis=1), 1)
     bonus = {"u65": 0.6, "u80": 1.2}[utility]
     return float(np.average(share + bonus * share * (1 - share), weights=weight))

@@ -21,7 +21,9 @@ labels : array-like of shape (n_classes,), default=None
     The class of each column, in the order given. By default, the sorted labels of
     `y_true`, which must then hold every class.
 sample_weight : array-like of shape (n_samples,), default=None
-    How many times each row counts.""",
+    The weight of each row. In tests and intervals, whole numbers count repeated
+    observations if their mean is at most 20 or they form a frequency table. Other
+    weights are survey or importance weights, whose scale does not matter.""",
     "bins": """\
 n_bins : int, default=15
     The number of bins. A bin holds its upper edge.

@@ -13,15 +13,24 @@ from .._utils.validation import (
     check_same_length,
     check_sample_weight,
     label_codes,
+    warn_if_numerals,
 )
+from ._weights import count_observations
 
 
 class Predictions(NamedTuple):
-    """Checked rows of positive weight; `y` is the column of each label."""
+    """Checked rows of positive weight."""
 
     y: NDArray
+    """The column of each row's label."""
     proba: NDArray
     weight: NDArray
+    n_observations: NDArray
+    """How many independent observations each row stands for."""
+
+    def take(self, rows: Any) -> "Predictions":
+        """Return some rows."""
+        return Predictions(*(array[rows] for array in self))
 
 
 def named_models(y_proba: Any, name: str) -> Mapping[Any, Any]:
@@ -52,6 +61,8 @@ def column_classes(y: NDArray, n_columns: int, labels: ArrayLike | None) -> NDAr
             f"The predictions are for {n_columns} classes, but {source} {count}. Pass "
             "`labels` to name the class of each column, such as the model's classes_."
         )
+    if labels is None:
+        warn_if_numerals(classes, "labels")
     return classes
 
 
@@ -67,7 +78,14 @@ def read_columns(
     classes = column_classes(y, table.shape[1], labels)
     if not weight.all():
         y, table, weight = (array[weight > 0] for array in (y, table, weight))
-    return Predictions(label_codes(y, classes, "y_true"), table, weight)
+    codes = label_codes(y, classes, "y_true")
+    return Predictions(codes, table, weight, count_observations(codes, table, weight))
+
+
+def counted_rows(sample_weight: ArrayLike | None, n_rows: int) -> NDArray:
+    """Return the positions of the rows that `read_columns` keeps."""
+    weight = check_sample_weight(sample_weight, n_rows, counts=False)
+    return np.arange(n_rows) if weight is None else np.flatnonzero(weight)
 
 
 def read_predictions(

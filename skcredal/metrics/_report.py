@@ -1,19 +1,26 @@
 """One table of the metrics that matter most."""
 
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
 
+from .._utils.columns import distinct_values, is_missing
 from .._utils.numerics import at_labels
 from .._utils.sklearn_compat import Interval, validate_params
-from ._bins import BIN_OPTIONS, forecasts_of
+from .._utils.validation import check_same_length, num_rows, to_numpy
+from .._utils.warnings import warn, without_repeats
+from ._bins import BIN_OPTIONS, Forecasts, forecasts_of
 from ._calibration import mean_error
 from ._docs import fill_docstring
-from ._inputs import Predictions, named_models, read_predictions
-
-_HEADINGS = "accuracy", "top-5", "log loss", "Brier", "top-label ECE", "class-wise ECE"
+from ._inputs import Predictions, counted_rows, named_models, read_predictions
+from ._noise import rate_interval
+from ._report_text import Row, format_report
 
 
 def log_loss_of(data: Predictions) -> float:
@@ -31,8 +38,60 @@ def brier_score_of(data: Predictions) -> float:
     )
 
 
+def _slope_and_intercept(forecasts: Forecasts) -> tuple[float, float]:
+    """Regress the outcome on the log-odds; NaN if the likelihood has no maximum."""
+    probability, outcome, weight, _ = forecasts
+    log_odds = logit(probability)
+    finite = log_odds[np.isfinite(log_odds)]
+    if not len(finite) or outcome.all() or not outcome.any():
+        return np.nan, np.nan
+    log_odds = np.clip(log_odds, finite.min(), finite.max())
+    yes, no = log_odds[outcome], log_odds[~outcome]
+    if yes.min() >= no.max() or no.min() >= yes.max():
+        return np.nan, np.nan
+    centre, scale, share = log_odds.mean(), log_odds.std(), weight / weight.sum()
+    design = np.column_stack([(log_odds - centre) / scale, np.ones(len(share))])
+
+    def loss(coef: NDArray) -> tuple[float, NDArray]:
+        z = design @ coef
+        gradient = (share * (expit(z) - outcome)) @ design
+        return share @ (np.logaddexp(0, z) - outcome * z), gradient
+
+    def hessian(coef: NDArray) -> NDArray:
+        fitted = expit(design @ coef)
+        return design.T * (share * fitted * (1 - fitted)) @ design
+
+    slope, intercept = minimize(
+        loss, np.zeros(2), jac=True, hess=hessian, method="trust-exact", tol=1e-9
+    ).x
+    return float(slope / scale), float(intercept - slope * centre / scale)
+
+
+def _measure_two_classes(data: Predictions) -> dict[str, float]:
+    (forecasts,) = forecasts_of(data, "binary")
+    probability, outcome, weight, _ = forecasts
+    expected = float(np.average(probability, weights=weight))
+    observed = float(np.average(outcome, weights=weight))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        ratios = np.divide([observed, *rate_interval(forecasts, 0.95)], expected)
+    auc = np.nan
+    if outcome.any() and not outcome.all():
+        auc = float(roc_auc_score(outcome, probability, sample_weight=weight))
+    slope, intercept = _slope_and_intercept(forecasts)
+    return {
+        "auc": auc,
+        "expected": expected,
+        "observed": observed,
+        "observed_over_expected": float(ratios[0]),
+        "observed_over_expected_low": float(ratios[1]),
+        "observed_over_expected_high": float(ratios[2]),
+        "calibration_slope": slope,
+        "calibration_intercept": intercept,
+    }
+
+
 def _measure(data: Predictions, n_bins: int, strategy: str) -> dict[str, float]:
-    y, proba, weight = data
+    y, proba, weight, _ = data
     (top,) = forecasts_of(data, "top_label")
     own = at_labels(proba, y)[:, None]
     # Ties go to the earlier column, as they do in argmax.
@@ -46,7 +105,44 @@ def _measure(data: Predictions, n_bins: int, strategy: str) -> dict[str, float]:
         "brier": brier_score_of(data),
         "top_label_ece": mean_error([top], n_bins, strategy),
         "classwise_ece": mean_error(forecasts_of(data, "classwise"), n_bins, strategy),
-    }
+    } | (_measure_two_classes(data) if proba.shape[1] == 2 else {})
+
+
+def _read_segments(
+    by: Any, n_rows: int, sample_weight: ArrayLike | None
+) -> dict[Any, NDArray]:
+    """Return the positions of each segment's rows among those of positive weight."""
+    # NumPy would turn a list's NaN into text if it also holds strings.
+    values = np.asarray(to_numpy(by), object if isinstance(by, list | tuple) else None)
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise ValueError(
+            f"by must hold one value for each row, got shape {values.shape}. Pass the "
+            'column itself, as in frame["region"]; join several columns into one.'
+        )
+    check_same_length(n_rows, values, "by", of="y_true")
+    distinct, code = distinct_values(values[counted_rows(sample_weight, n_rows)], "by")
+    if len(distinct) > max(50, len(code) / 2):
+        warn(
+            f"by has {len(distinct)} distinct values, so most segments are single "
+            "rows. Cut a numeric column into ranges, for example with pandas.qcut."
+        )
+    groups = np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()[:-1])
+    segments, missing = {}, []
+    for value, rows in zip(distinct, groups, strict=True):
+        if is_missing(value):
+            missing.append(rows)
+        else:
+            is_plain = isinstance(value, np.generic) and value.dtype.kind not in "mM"
+            segments[value.item() if is_plain else value] = rows
+    declared = getattr(getattr(by, "dtype", None), "categories", None)
+    if isinstance(declared, Iterable):
+        names = [name for name in declared if name in segments]
+    else:
+        names = sorted(segments, key=lambda name: (isinstance(name, str), name))
+    ordered = {name: segments[name] for name in names} | segments
+    return ordered | ({None: np.concatenate(missing)} if missing else {})
 
 
 @validate_params(
@@ -65,8 +161,22 @@ def calibration_report(
     digits: int = 4,
     output_dict: bool = False,
     check_sum: bool = True,
-) -> str | dict[str, dict[str, float]]:
-    """Tabulate accuracy, top-5 accuracy, log loss, Brier score and both ECEs.
+    by: ArrayLike | None = None,
+) -> str | dict[Any, dict[str, float]]:
+    """Tabulate the accuracy and calibration of one or more models, also by segment.
+
+    The table has accuracy, log loss, Brier score and calibration errors, and top-5
+    accuracy if there are over five classes. Two classes add, for the second class:
+
+    - AUC, the area under the ROC curve.
+    - O/E, its observed over its expected frequency, with a 95% interval. Above 1, the
+      probabilities are too low.
+    - The slope and intercept of one logistic regression of the label on the log-odds,
+      which are 1 and 0 for a calibrated model. A slope below 1 means probabilities
+      that are too extreme. Those of exactly 0 or 1 count as the most extreme others.
+
+    A figure that the rows do not determine, such as the AUC of one class, is NaN in
+    the dict and a dash in the text.
 
     Parameters
     ----------
@@ -79,38 +189,52 @@ def calibration_report(
     digits : int, default=4
         The number of decimals in the text.
     output_dict : bool, default=False
-        Whether to return the numbers, as ``{model: {metric: value}}``.
+        Whether to return the numbers, as ``{model: {metric: value}}``. With `by`, the
+        keys are the segments, or ``(model, segment)`` for a dict of models.
     %(check_sum)s
+    by : array-like of shape (n_samples,), default=None
+        The segment of each row, such as a column of a frame. Missing values form a
+        segment, whose key is None.
 
     Returns
     -------
     str or dict
-        The table, with a row for each model.
+        The table, with a row for each model and segment. The text ends with all the
+        segments together, and a notebook shows it as an HTML table.
 
     Examples
     --------
     >>> from skcredal.metrics import calibration_report
-    >>> models = {"bold": [0.01, 0.99, 0.99], "modest": [0.3, 0.6, 0.6]}
-    >>> print(calibration_report([0, 1, 0], models, digits=2))
-            accuracy  top-5  log loss  Brier  top-label ECE  class-wise ECE
-    bold        0.67   1.00      1.54   0.33           0.32            0.33
-    modest      0.67   1.00      0.59   0.20           0.17            0.17
+    >>> y, proba = [0, 1, 0, 1, 1, 0], [0.2, 0.4, 0.6, 0.5, 0.7, 0.6]
+    >>> print(calibration_report(y, proba, by=list("aaabbb"), digits=2))
+         rows  accuracy  log loss  Brier   ECE   AUC   O/E     95% CI  slope  intercept
+    a       3      0.33      0.69   0.25  0.47  0.50  0.83  ...
+    b       3      0.33      0.66   0.23  0.47  0.50  1.11  ...
+    all     6      0.33      0.67   0.24  0.47  0.56  1.00  ...
     """
-    report = {
-        name: _measure(
-            read_predictions(y_true, proba, labels, sample_weight, check_sum),
-            n_bins,
-            strategy,
+    with without_repeats():
+        models = {
+            name: read_predictions(y_true, proba, labels, sample_weight, check_sum)
+            for name, proba in named_models(y_proba, "model").items()
+        }
+        segments = (
+            {} if by is None else _read_segments(by, num_rows(y_true), sample_weight)
         )
-        for name, proba in named_models(y_proba, "model").items()
-    }
+        parts = [
+            Row(
+                name,
+                segment,
+                _measure(data.take(rows), n_bins, strategy) | {"n_rows": len(rows)},
+            )
+            for segment, rows in segments.items()
+            for name, data in models.items()
+        ]
+        has_names = isinstance(y_proba, Mapping)
+        if output_dict and parts:
+            return {(m, s) if has_names else s: values for m, s, values in parts}
+        whole = {n: _measure(data, n_bins, strategy) for n, data in models.items()}
     if output_dict:
-        return report
-    table = [["", *_HEADINGS]]
-    for name, row in report.items():
-        table.append([str(name), *(f"{value:.{digits}f}" for value in row.values())])
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
-        for name, *cells in table
-    )
+        return whole
+    first = next(iter(models.values()))
+    totals = [Row(n, "all", v | {"n_rows": len(first.y)}) for n, v in whole.items()]
+    return format_report(parts, totals, first.proba.shape[1], digits, has_names)

@@ -9,16 +9,22 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
 from .._utils.sklearn_compat import Interval, StrOptions, validate_params
-from .._utils.validation import warn_if_not_counts
 from .._utils.warnings import quiet
-from ._bins import BIN_OPTIONS, bin_all, forecasts_of, redraw_rates
+from ._bins import BIN_OPTIONS, bin_all, forecasts_of
 from ._docs import fill_docstring
-from ._inputs import read_predictions
+from ._inputs import Predictions, read_predictions
+from ._noise import redraw_rates
+from ._weights import warn_if_shares
+
+Measure = Callable[[NDArray, NDArray, NDArray], float]
 
 _DRAW_OPTIONS = {
     "n_resamples": [Interval(Integral, 1, None, closed="left")],
     "random_state": ["random_state"],
 }
+# The share of labels that are redrawn to find a calibration error's bias. A larger
+# share overstates the bias of a real error, and a smaller one gives a noisy estimate.
+_REDRAWN_SHARE = 0.5
 
 
 class CalibrationTestResult(NamedTuple):
@@ -32,8 +38,23 @@ class CalibrationTestResult(NamedTuple):
     """The errors of the redrawn labels."""
 
 
+class BootstrapInterval(NamedTuple):
+    """The outcome of :func:`bootstrap_interval`."""
+
+    estimate: float
+    """The metric on all the rows."""
+    low: float
+    """The interval's lower end."""
+    high: float
+    """The interval's upper end."""
+
+
 @validate_params(
-    {**BIN_OPTIONS, **_DRAW_OPTIONS, "kind": [StrOptions({"top_label", "binary"})]},
+    {
+        **BIN_OPTIONS,
+        **_DRAW_OPTIONS,
+        "kind": [StrOptions({"auto", "top_label", "binary"})],
+    },
     prefer_skip_nested_validation=True,
 )
 @fill_docstring
@@ -43,7 +64,7 @@ def calibration_test(
     *,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
-    kind: str = "top_label",
+    kind: str = "auto",
     n_bins: int = 15,
     strategy: str = "uniform",
     n_resamples: int = 999,
@@ -59,8 +80,10 @@ def calibration_test(
     ----------
     %(predictions)s
     %(labels)s
-    kind : {"top_label", "binary"}, default="top_label"
-        Test :func:`top_label_ece` or :func:`binary_ece`.
+    kind : {"auto", "top_label", "binary"}, default="auto"
+        Test :func:`top_label_ece` or :func:`binary_ece`. ``"auto"`` is the binary one
+        for two classes, where the top label's errors on either side of one half can
+        cancel and hide a wrong base rate.
     %(bins)s
     %(resamples)s
     %(check_sum)s
@@ -78,7 +101,7 @@ def calibration_test(
     0.001
     """
     data = read_predictions(y_true, y_proba, labels, sample_weight, check_sum)
-    warn_if_not_counts(data.weight)
+    warn_if_shares(data.weight)
     (forecasts,) = forecasts_of(data, kind)
     (bins,) = bin_all([forecasts], n_bins, strategy)
     rates = redraw_rates(forecasts, bins, n_resamples, check_random_state(random_state))
@@ -88,15 +111,46 @@ def calibration_test(
     return CalibrationTestResult(float(errors[0]), float(pvalue), errors[1:])
 
 
-class BootstrapInterval(NamedTuple):
-    """The outcome of :func:`bootstrap_interval`."""
+def _is_calibration_error(measure: Measure, data: Predictions) -> bool:
+    """Say whether a metric is 0 for predictions that are calibrated, but often wrong.
 
-    estimate: float
-    """The metric on all the rows."""
-    low: float
-    """The interval's lower end."""
-    high: float
-    """The interval's upper end."""
+    That is what sets calibration errors apart from losses and accuracies, and it also
+    holds for a user's own function.
+    """
+    classes = np.union1d(data.y, [0, 1])
+    certain = (classes[:, None] == np.arange(data.proba.shape[1])).astype(float)
+    y = np.r_[classes, classes[0]]
+    unsure = np.bincount(y, minlength=data.proba.shape[1]) / len(y)
+    proba = np.vstack([certain, np.tile(unsure, (len(y), 1))])
+    return abs(measure(np.r_[classes, y], proba, np.ones(len(proba)))) < 1e-7
+
+
+def _resample(measure: Measure, data: Predictions, rng: np.random.Generator) -> float:
+    """Measure a bootstrap sample of the observations."""
+    drawn = rng.multinomial(
+        int(data.n_observations.sum()), data.n_observations / data.n_observations.sum()
+    )
+    rows = drawn > 0
+    weight = drawn * data.weight / data.n_observations
+    return measure(data.y[rows], data.proba[rows], weight[rows])
+
+
+def _redraw(measure: Measure, data: Predictions, rng: np.random.Generator) -> float:
+    """Measure the rows after drawing a share of the labels from the probabilities."""
+    count, unit = (
+        data.n_observations.astype(np.int64),
+        data.weight / data.n_observations,
+    )
+    total = data.proba.sum(axis=1)
+    n_redrawn = rng.binomial(count, _REDRAWN_SHARE * (total > 0))
+    kept, redrawn = np.flatnonzero(n_redrawn < count), np.flatnonzero(n_redrawn)
+    tally = rng.multinomial(
+        n_redrawn[redrawn], data.proba[redrawn] / total[redrawn, None]
+    )
+    source, label = tally.nonzero()
+    rows = np.r_[kept, redrawn[source]]
+    drawn = np.r_[(count - n_redrawn)[kept], tally[source, label]]
+    return measure(np.r_[data.y[kept], label], data.proba[rows], drawn * unit[rows])
 
 
 @validate_params(
@@ -120,11 +174,16 @@ def bootstrap_interval(
     random_state: Any = None,
     **options: Any,
 ) -> BootstrapInterval:
-    """Estimate the sampling spread of a metric by resampling the rows.
+    """Find a confidence interval for the value that a metric has on endless data.
 
-    Resampling inflates calibration errors, so the percentile interval is shifted to
-    have its median at the estimate. It does not remove the estimate's own bias: to
-    ask whether an error is real, use :func:`calibration_test`.
+    The rows are resampled, and the percentile interval is shifted to have its median
+    at the estimate.
+
+    A calibration error is biased upwards, since noise alone opens gaps in its bins.
+    Its interval therefore reaches further down, to 0 if noise can explain all of the
+    estimate. The bias is found by drawing half of the labels from the probabilities,
+    which halves the real error and leaves the noise. Any `metric` that is 0 for exactly
+    calibrated predictions is treated in this way.
 
     Parameters
     ----------
@@ -134,7 +193,7 @@ def bootstrap_interval(
     %(predictions)s
     %(labels)s
     confidence_level : float, default=0.95
-        The central share of the resamples that the interval holds.
+        How often the interval should hold the true value.
     %(resamples)s
     **options : dict
         Further arguments of `metric`.
@@ -153,26 +212,29 @@ def bootstrap_interval(
     [0.4, 0.3, 0.5]
     """
     check_sum = options.get("check_sum", True)
-    y, proba, weight = read_predictions(
-        y_true, y_proba, labels, sample_weight, check_sum
+    data = read_predictions(y_true, y_proba, labels, sample_weight, check_sum)
+    warn_if_shares(data.weight)
+    columns = np.arange(data.proba.shape[1])
+
+    def measure(y: NDArray, proba: NDArray, weight: NDArray) -> float:
+        scores = proba[:, 1] if len(columns) == 2 and check_sum else proba
+        return float(metric(y, scores, labels=columns, sample_weight=weight, **options))
+
+    estimate, tail = (
+        measure(data.y, data.proba, data.weight),
+        (1 - confidence_level) / 2,
     )
-    warn_if_not_counts(weight)
-    columns = np.arange(proba.shape[1])
-    scores = proba[:, 1] if len(columns) == 2 and check_sum else proba
-
-    def measure(counts: NDArray) -> float:
-        rows = counts > 0
-        return metric(
-            y[rows], scores[rows], labels=columns, sample_weight=counts[rows], **options
-        )
-
-    estimate, rng = float(measure(weight)), check_random_state(random_state)
-    size, chance = max(1, round(weight.sum())), weight / weight.sum()
+    rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     with quiet():
-        values = [measure(rng.multinomial(size, chance)) for _ in range(n_resamples)]
-    tail = (1 - confidence_level) / 2
-    low, median, high = np.quantile(values, [tail, 0.5, 1 - tail]).tolist()
-    floor = 0.0 if min(estimate, *values) >= 0 else -np.inf
+        values = np.array([_resample(measure, data, rng) for _ in range(n_resamples)])
+        below, above = np.quantile(values, [tail, 1 - tail]) - np.median(values)
+        low, high = estimate + below, estimate + above
+        is_non_negative = min(estimate, values.min()) >= 0
+        if is_non_negative and _is_calibration_error(measure, data):
+            mixed = np.array([_redraw(measure, data, rng) for _ in range(n_resamples)])
+            bias = (mixed.mean() - (1 - _REDRAWN_SHARE) * estimate) / _REDRAWN_SHARE
+            bias = max(bias, values.mean() - estimate, 0)
+            low = estimate - bias - max(above, -below)
     return BootstrapInterval(
-        estimate, max(estimate + low - median, floor), estimate + high - median
+        estimate, float(max(low, 0) if is_non_negative else low), float(high)
     )

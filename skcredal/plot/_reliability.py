@@ -15,9 +15,9 @@ from ..metrics._bins import (
     bin_all,
     class_forecasts,
     forecasts_of,
-    redraw_rates,
 )
 from ..metrics._inputs import column_classes, named_models, read_predictions
+from ..metrics._noise import redraw_rates
 from ._common import COLORS, GUIDE, Display, column_of, model_name, next_style
 from ._docs import fill_docstring
 

@@ -174,7 +174,7 @@ MEASURES = {
     )[0],
     "report": lambda *a, **k: [
         *metrics.calibration_report(*a, output_dict=True, **k)["model"].values()
-    ],
+    ][:6],
     "rejection": lambda y, p, **k: (
         metrics.accuracy_rejection_curve(y, p, np.zeros(len(p)), **k).area
     ),
@@ -224,7 +224,7 @@ def test_same_result_as_clean_input(measure):
         (Y, P, {"labels": [0, 0]}, "each once"),
         (np.full(80, "a"), P, {}, "only one class"),
         (P[:, 0], P, {}, "continuous"),
-        (np.eye(2)[Y], P, {}, "Multilabel"),
+        (np.eye(2)[Y], P, {}, "MultiOutputClassifier"),
         ([None, *Y[1:]], P, {}, "missing label.*row 0"),
         (Y[1:], P, {}, "80 rows.*79"),
         (Y[:0], P[:0], {}, "1 .*row"),

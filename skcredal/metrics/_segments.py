@@ -1,0 +1,221 @@
+"""The segments of a table in which probabilities are most clearly wrong."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_random_state
+
+from .._meta.repeats import find_copies, row_identities
+from .._utils.sklearn_compat import Interval, validate_params
+from .._utils.validation import check_labels, check_same_length
+from .._utils.warnings import without_repeats
+from ._bins import Forecasts, class_forecasts, forecasts_of
+from ._docs import fill_docstring
+from ._inputs import Predictions, column_classes, counted_rows, read_predictions
+from ._noise import excess_pvalue, shift_to_rate
+from ._rule_search import RuleSearch
+from ._rules import Conditions
+from ._weights import is_frequency_table
+
+_MAX_SEARCHED_ROWS = 25_000
+_MAX_CLASSES = 30
+# A segment with a p-value below this may explain the error of a later one.
+_CLEAR_PVALUE = 0.05
+
+
+class Segment(NamedTuple):
+    """A rule, its rows, and whether its event is too frequent (1) or too rare (-1)."""
+
+    rule: tuple[int, ...]
+    rows: NDArray
+    event: int
+    sign: int
+
+
+def _events(data: Predictions, classes: NDArray) -> dict[str, Forecasts]:
+    """Return the events to examine, by the words that they add to a rule."""
+    if len(classes) == 2:
+        return {"": class_forecasts(data, 1)}
+    frequent = np.argsort(-(data.weight @ data.proba), kind="stable")[:_MAX_CLASSES]
+    return {" (top label)": forecasts_of(data, "top_label")[0]} | {
+        f" (class {classes[k]})": class_forecasts(data, k) for k in frequent
+    }
+
+
+def _independent_observations(
+    data: Predictions, identity: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return each row's number of observations, and the weight of one of them.
+
+    Copies of a row, written out or as a whole-number weight, are one observation:
+    counted apart, they would confirm on one side what was found on the other.
+    """
+    if is_frequency_table(identity, data.y, data.weight):
+        return data.n_observations, data.weight / data.n_observations
+    copies = find_copies(identity, data.y)
+    if copies is None:
+        return np.ones(len(data.y)), data.weight
+    count = np.zeros(len(copies))
+    count[np.unique(copies, return_index=True)[1]] = 1
+    return count, np.bincount(copies, data.weight)[copies]
+
+
+def _corrected(forecasts: Forecasts, rows: NDArray) -> Forecasts:
+    """Return forecasts that are right on average in the given rows."""
+    probability, (part, outcome, weight, count) = (
+        forecasts.probability,
+        forecasts.take(rows),
+    )
+    if not weight.any():
+        return forecasts
+    # Half an event of each kind keeps the rate off 0 and 1.
+    rate = (np.average(outcome, weights=weight) * count.sum() + 0.5) / (count.sum() + 1)
+    probability = probability.copy()
+    probability[rows] = shift_to_rate(part, rate, weight)
+    return forecasts._replace(probability=probability)
+
+
+def _find(conditions: Conditions, events: list[Forecasts], n: int) -> list[Segment]:
+    """Find up to `n` segments in turn, each with the earlier ones corrected."""
+    weight, count = events[0].weight, events[0].n_observations
+    rows, every_row = np.flatnonzero(count), np.arange(len(count))
+    squares = weight**2 / np.maximum(count, 1)
+    segments: list[Segment] = []
+    while len(segments) < n:
+        gap = np.column_stack([weight * (e.outcome - e.probability) for e in events])
+        variance = np.column_stack(
+            [squares * e.probability * (1 - e.probability) for e in events]
+        )
+        search = RuleSearch(conditions, rows, gap, variance, count)
+        best = search.best({segment.rule for segment in segments})
+        if best is None:
+            break
+        inside = conditions.select(best.rule, every_row)
+        sign = 1 if gap[inside, best.event].sum() > 0 else -1
+        segments.append(Segment(best.rule, inside, best.event, sign))
+        events = [_corrected(forecasts, inside) for forecasts in events]
+    return segments
+
+
+def _test(segments: list[Segment], events: list[Forecasts]) -> list[float]:
+    """Return two-sided p-values with Bonferroni's correction.
+
+    A segment must also stand out once the clear ones before it are corrected. Otherwise
+    any rule that overlaps a faulty segment would look like a finding of its own.
+    """
+    pvalues, corrected = [], events
+    for _, rows, event, sign in segments:
+        rows = rows[events[0].n_observations[rows] > 0]
+        tail = max(
+            excess_pvalue(e[event].take(rows), sign) for e in (events, corrected)
+        )
+        pvalues.append(min(2 * len(segments) * tail, 1.0))
+        if pvalues[-1] < _CLEAR_PVALUE:
+            corrected = [_corrected(forecasts, rows) for forecasts in corrected]
+    return pvalues
+
+
+@validate_params(
+    {
+        "n": [Interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+    },
+    prefer_skip_nested_validation=True,
+)
+@fill_docstring
+def worst_segments(
+    y_true: ArrayLike,
+    y_proba: ArrayLike,
+    X: Any,
+    *,
+    n: int = 5,
+    labels: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    random_state: Any = None,
+) -> dict[str, NDArray]:
+    """Find the segments of a table in which the probabilities are most clearly wrong.
+
+    Rules of up to three conditions are searched for on half of the rows, and tested on
+    the other half. The p-values allow for the number of segments: if the probabilities
+    are right and the rows independent, the chance that any is below 0.05 is at most 5%.
+    Segments are returned even then, so read the p-values first.
+
+    With two classes, the frequency of the second is examined. With more, a rule ends
+    with its event: that the top label is right, or one of the 30 likeliest classes.
+
+    Parameters
+    ----------
+    %(predictions)s
+    X : dataframe, array-like or sparse matrix of shape (n_samples, n_features)
+        The columns to form rules from, which the model need not have used. Categories,
+        text, dates and missing values are accepted. Of a sparse matrix, the 500 fullest
+        columns are searched.
+    n : int, default=5
+        The largest number of segments to return.
+    labels : array-like of shape (n_classes,), default=None
+        The class of each column of `y_proba`; by default the sorted labels of `y_true`.
+    sample_weight : array-like of shape (n_samples,), default=None
+        The weight of each row. A row and its copies are one observation, whatever they
+        weigh, unless the weights are the counts of a frequency table.
+    random_state : int, RandomState instance or None, default=None
+        The seed that divides the rows.
+
+    Returns
+    -------
+    dict of ndarray
+        Columns for ``pandas.DataFrame``, with the smallest p-value first:
+
+        - ``segment``: the rule, such as ``"age > 55 and region = c"``.
+        - ``n_rows``: the number of rows that satisfy it.
+        - ``expected``, ``observed``: the event's mean probability and its frequency in
+          all of those rows. The search favours chance gaps, so their difference is
+          somewhat larger than new rows will show.
+        - ``pvalue``: from the rows that the search did not see.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skcredal.metrics import worst_segments
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.integers(10, size=(2000, 3))
+    >>> y = rng.random(2000) < np.where(X[:, 1] > 6, 0.6, 0.3)
+    >>> found = worst_segments(y, np.full(2000, 0.3), X, random_state=0)
+    >>> found["segment"][found["pvalue"] < 0.05].tolist()
+    ['x1 > 6']
+    """
+    y_true = check_labels(y_true, "y_true", warn_on_column=False)
+    with without_repeats():
+        data = read_predictions(y_true, y_proba, labels, sample_weight)
+        named = _events(data, column_classes(y_true, data.proba.shape[1], labels))
+    check_same_length(len(y_true), X, "X", of="y_true")
+    kept = counted_rows(sample_weight, len(y_true))
+    conditions = Conditions(X, kept)
+
+    identity = row_identities({"X": row_identities(X)[kept], "proba": data.proba})
+    count, unit = _independent_observations(data, identity)
+    unit = unit / np.average(unit, weights=count)
+    share = min(0.5, _MAX_SEARCHED_ROWS / np.count_nonzero(count))
+    searched = check_random_state(random_state).binomial(count.astype(np.int64), share)
+    to_search, to_test = (
+        [e._replace(weight=unit * part, n_observations=part) for e in named.values()]
+        for part in (searched, count - searched)
+    )
+    segments = _find(conditions, to_search, n)
+    pvalue = np.array(_test(segments, to_test))
+
+    names, events = list(named), list(named.values())
+    inside = [events[segment.event].take(segment.rows) for segment in segments]
+    rules = [conditions.describe(s.rule) + names[s.event] for s in segments]
+    table = {
+        "segment": np.array(rules, dtype=object),
+        "n_rows": np.array([len(s.rows) for s in segments], dtype=np.intp),
+        "expected": np.array(
+            [np.average(f.probability, weights=f.weight) for f in inside]
+        ),
+        "observed": np.array([np.average(f.outcome, weights=f.weight) for f in inside]),
+        "pvalue": pvalue,
+    }
+    order = np.argsort(pvalue, kind="stable")
+    return {key: column[order] for key, column in table.items()}
