@@ -4,6 +4,7 @@ import warnings
 from numbers import Integral
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
@@ -14,6 +15,7 @@ from sklearn.utils import indexable
 
 from ._meta.unwrap import unwrap
 from ._utils.sklearn_compat import Interval, safe_indexing, validate_params
+from ._utils.table import encode_table, fit_table, n_codes, one_hot
 from ._utils.validation import num_rows, to_float_array, to_numpy
 from .metrics._ranking import point_prediction, uncertainty_of
 
@@ -21,6 +23,12 @@ __all__ = ["query"]
 
 # A diverse batch is drawn from this many times as many of the most uncertain rows.
 _SHORTLIST = 5
+# Rarer levels of a categorical column share one coordinate.
+_MOST_LEVELS = 50
+
+
+def _standardise(values: NDArray) -> NDArray:
+    return np.nan_to_num(scale(values.astype(np.float64)))
 
 
 def _coordinates(model: Any, X: Any) -> Any:
@@ -28,12 +36,16 @@ def _coordinates(model: Any, X: Any) -> Any:
     features = unwrap(model, X)[1]
     if sparse.issparse(features):
         return sparse.csr_matrix(features, dtype=np.float64)
+    if nw.dependencies.is_into_dataframe(features):
+        schema = fit_table(features, max_levels=_MOST_LEVELS)
+        numeric, codes = encode_table(features, schema)
+        numeric = _standardise(numeric) if numeric.size else numeric
+        return np.c_[numeric, one_hot(codes, n_codes(schema)).toarray()]
     try:
         features = to_float_array(features, "X_pool")
     except (TypeError, ValueError):
         return point_prediction(model, X)
-    features = features.reshape(len(features), -1).astype(np.float64)
-    return np.nan_to_num(scale(features))
+    return _standardise(features.reshape(len(features), -1))
 
 
 @validate_params(
@@ -61,8 +73,8 @@ def query(
         How many to pick.
     uncertainty : str, default="epistemic"
         As in :class:`skcredal.AbstainingClassifier`: ``"epistemic"``, ``"aleatoric"``
-        or ``"total"`` of a credal classifier, or the ``"entropy"``, ``"margin"`` or
-        ``"confidence"`` of any classifier.
+        or ``"total"`` of a credal classifier, the ``"novelty"`` of a distance-aware
+        one, or the ``"entropy"``, ``"margin"`` or ``"confidence"`` of any classifier.
     measure : str, default=None
         The measure for ``predict_uncertainty``; by default the classifier's own.
     diverse : bool, default=False

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.stats import entropy
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 
@@ -42,6 +43,14 @@ def test_diverse_batches_skip_duplicates(container):
         len(set(query(model, pool, 5, uncertainty="entropy", diverse=True) // 30)) == 5
     )
     assert len(set(query(model, pool, 25, uncertainty="entropy", diverse=True))) == 25
+
+
+def test_diverse_batches_spread_over_categories():
+    frame = pd.DataFrame({"x": X[:, 0], "kind": pd.Categorical(list("abcd") * 25)})
+    model = HistGradientBoostingClassifier(max_iter=2).fit(frame, X[:, 0] > 0)
+    pool = frame[:12].assign(x=0.0).sort_values("kind")
+    picks = query(model, pool, 4, uncertainty="margin", diverse=True)
+    assert sorted(pool["kind"].iloc[picks]) == list("abcd")
 
 
 def test_text():
