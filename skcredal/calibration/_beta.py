@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from .._utils.numerics import softplus
 from ._core.binary import BinaryProblems
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
+from ._core.steps import Affine, Chain, Elementwise, Mixture, Step
 from ._solvers.logistic import fit_logistic
 
 
@@ -75,8 +75,9 @@ class BetaCalibration(OneVsRestCalibrator):
                 coef[maps[wins]], best[maps[wins]] = fit.coef[wins], fit.loss[wins]
         self.coef_, self.intercept_ = coef[:, :2].copy(), coef[:, 2].copy()
 
-    def _apply_binary(self, score: NDArray) -> NDArray:
+    def _describe_binary(self) -> Step:
+        # For the log-odds s, -ln(1 - p) is softplus(s) and ln(p) is s - softplus(s).
         a, b = self.coef_[self.map_index_].T
-        return expit(
-            a * score + (b - a) * softplus(score) + self.intercept_[self.map_index_]
-        )
+        line = Affine(a, self.intercept_[self.map_index_])
+        bend = Chain(Elementwise("softplus"), Affine(b - a))
+        return Chain(Mixture([line, bend], [1, 1]), Elementwise("sigmoid"))

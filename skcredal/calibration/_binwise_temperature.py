@@ -6,27 +6,29 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._utils.numerics import (
-    clip_proba,
-    row_max,
-    softmax,
-    warn_not_converged,
-    weighted_quantile,
-)
+from .._utils.numerics import warn_not_converged, weighted_quantile
 from .._utils.sklearn_compat import Interval, StrOptions
 from ._core.base import BaseCalibrator
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
+from ._core.steps import (
+    Chain,
+    Clip,
+    Elementwise,
+    Product,
+    Read,
+    RowMax,
+    Softmax,
+    Step,
+    Table,
+)
 from ._solvers.temperature import fit_temperature, logit_gap_moments
 
 _MAX_ITER = 200
 # The prior standard deviation of a bin's log-temperature around the global one.
 _PRIOR_SPREAD = 0.25
-
-
-def _confidence(scores: Scores) -> NDArray:
-    """Return the top class's log-odds, which unlike its probability never saturate."""
-    return row_max(scores.log_odds())[:, 0].round(10)
+# The top class's log-odds, which unlike its probability never saturate.
+_CONFIDENCE = Chain(Read("log_odds"), RowMax(), Elementwise("round_decimals"))
 
 
 @fill_docstring
@@ -97,7 +99,7 @@ class BinwiseTemperatureScaling(BaseCalibrator):
         if isinstance(n_bins, str):
             n_bins = int(np.clip(np.cbrt(weight.sum()) / 2 + 0.5, 1, 20))
         confidence = np.concatenate(
-            [_confidence(chunk) for _, chunk in scores.chunks()]
+            [_CONFIDENCE(chunk)[:, 0] for _, chunk in scores.chunks()]
         )
         levels = np.arange(1, n_bins) / n_bins
         edges = np.unique(weighted_quantile(confidence, weight, levels))
@@ -124,6 +126,8 @@ class BinwiseTemperatureScaling(BaseCalibrator):
             warn_not_converged("the bins' temperatures")
         self.temperatures_ = temperature * np.exp(-shift)
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        bins = np.searchsorted(self.bin_edges_, _confidence(scores))
-        return clip_proba(softmax(scores.logits() / self.temperatures_[bins, None]))
+    def _describe_map(self) -> Step:
+        slope = Table.constant([self.bin_edges_], [1 / self.temperatures_])
+        return Chain(
+            Product(Read("logits"), Chain(_CONFIDENCE, slope)), Softmax(), Clip()
+        )

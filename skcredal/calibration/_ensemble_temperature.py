@@ -5,10 +5,11 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
 
 from .._utils.mixture import mixture_weights
-from .._utils.numerics import at_labels, clip_proba, softmax
+from .._utils.numerics import at_labels, softmax
 from ._core.base import BaseCalibrator
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
+from ._core.steps import Affine, Chain, Clip, Mixture, Read, Softmax, Step
 from ._solvers.temperature import fit_temperature
 
 
@@ -71,8 +72,12 @@ class EnsembleTemperatureScaling(BaseCalibrator):
         self.temperature_ = float(start * np.exp(search.x * is_better))
         self.weights_ = mix(self.temperature_)[0]
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        logits = scores.logits()
+    def _describe_map(self) -> Step:
         scaled, raw, uniform = self.weights_
-        proba = scaled * softmax(logits / self.temperature_) + raw * softmax(logits)
-        return clip_proba(proba + uniform / scores.n_classes)
+        parts = [Chain(Affine(1 / self.temperature_), Softmax()), Softmax()]
+        return Chain(
+            Read("logits"),
+            Mixture(parts, [scaled, raw]),
+            Affine(offset=uniform / len(self.classes_)),
+            Clip(),
+        )

@@ -8,14 +8,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils.chunks import stack_chunks
-from .._utils.numerics import clip_proba, softmax, weighted_quantile
+from .._utils.chunks import row_chunks, stack_chunks
+from .._utils.numerics import softmax, weighted_quantile
 from .._utils.sklearn_compat import Interval, StrOptions
 from .._utils.validation import check_finite_rows, to_float_array
 from .._utils.warnings import quiet
 from ._core.base import BaseCalibrator
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
+from ._core.steps import Average, Chain, Clip, Elementwise, Read, Softmax, Step, Table
 from ._solvers.gaussian_process import (
     N_CELLS,
     GridData,
@@ -147,16 +148,13 @@ class GaussianProcessCalibration(BaseCalibrator):
         self.interval_level = interval_level
         self.random_state = random_state
 
-    def _inputs(self, scores: Scores) -> NDArray:
-        x = scores.logits() if self.input_space == "logits" else scores.log_proba()
+    def _describe_inputs(self) -> Step:
         if self.input_space == "log_log":
-            x = -np.log1p(-x)
-        return np.ascontiguousarray(x)
+            return Chain(Read("log_proba"), Elementwise("log_log"))
+        return Read("logits" if self.input_space == "logits" else "log_proba")
 
-    def _position(self, x: NDArray, n_cells: int) -> NDArray:
-        low, high = self.domain_
-        position = (x - low) * ((n_cells - 1) / (high - low))
-        return np.clip(position, 0, n_cells - 1, out=position)
+    def _inputs(self, scores: Scores) -> NDArray:
+        return np.ascontiguousarray(self._describe_inputs()(scores))
 
     def _find_domain(self, scores: Scores, y: NDArray, weight: NDArray) -> NDArray:
         """Return the range of the inputs that bear on the likelihood."""
@@ -176,10 +174,12 @@ class GaussianProcessCalibration(BaseCalibrator):
         is_large = scores.values.size > 2 * _SEARCH_SIZE
         prior = np.empty(scores.values.shape, np.float32 if is_large else np.float64)
         cell = np.empty(scores.values.shape, np.int16)
+        low, high = self.domain_
         for rows, chunk in scores.chunks():
             x = self._inputs(chunk)
             prior[rows] = x / self.temperature_
-            cell[rows] = self._position(x, N_CELLS) + 0.5
+            position = (x - low) * ((N_CELLS - 1) / (high - low))
+            cell[rows] = np.clip(position, 0, N_CELLS - 1, out=position) + 0.5
         return GridData(prior, cell, y, weight)
 
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
@@ -225,42 +225,36 @@ class GaussianProcessCalibration(BaseCalibrator):
             (self.latent_factor_.shape[1], self.n_samples)
         )
 
-    def _look_up(self, table: NDArray, x: NDArray) -> NDArray:
-        """Interpolate tables, stacked on leading axes, at the inputs."""
-        position = self._position(x, table.shape[-1])
-        cell = position.astype(np.intp)
-        out = np.diff(table, append=table[..., -1:]).take(cell, axis=-1)
-        out *= position - cell
-        out += table.take(cell, axis=-1)
-        return out
-
-    def _summarize_samples(self, scores: Scores, summarize: Any) -> NDArray:
-        """Reduce the sampled probabilities, (n_samples, rows, classes), over axis 0."""
-        tables = self.latent_mean_ + (self.latent_factor_ @ self.draws_).T
-        parts = []
-        for _, chunk in scores.chunks(4 * len(tables)):
-            x = self._inputs(chunk)
-            parts.append(
-                summarize(softmax(self._look_up(tables, x) + x / self.temperature_))
-            )
-        return np.concatenate(parts, axis=-2)
-
-    def _apply_map(self, scores: Scores) -> NDArray:
-        if self.inference == "sample":
-            return clip_proba(self._summarize_samples(scores, lambda p: p.mean(axis=0)))
-        x = self._inputs(scores)
-        return clip_proba(
-            softmax(self._look_up(self.latent_mean_, x) + x / self.temperature_)
+    def _tabulate(self, values: NDArray, slope: float) -> Step:
+        """Interpolate values that lie evenly over `domain_`, and add a line."""
+        knots = np.linspace(*self.domain_, values.shape[-1])
+        return Table.linear(
+            [knots], [values + slope * knots], end_slope=slope, is_even=True
         )
+
+    def _describe_samples(self) -> Step:
+        """Return the steps from the inputs to each sample's probabilities."""
+        samples = self.latent_mean_ + (self.latent_factor_ @ self.draws_).T
+        return Chain(self._tabulate(samples, 1 / self.temperature_), Softmax())
+
+    def _describe_map(self) -> Step:
+        proba: Step
+        if self.inference == "sample":
+            proba = Average(self._describe_samples(), self.draws_.shape[1])
+        else:
+            latent = self._tabulate(self.latent_mean_, 1 / self.temperature_)
+            proba = Chain(latent, Softmax())
+        return Chain(self._describe_inputs(), proba, Clip())
 
     def _apply_intervals(
         self, scores: Scores, proba: NDArray
     ) -> tuple[NDArray, NDArray]:
         levels = [(1 - self.interval_level) / 2, (1 + self.interval_level) / 2]
-        lower, upper = self._summarize_samples(
-            scores, lambda p: np.quantile(p, levels, axis=0)
-        )
-        return lower, upper
+        x, sample = self._inputs(scores), self._cached(self._describe_samples)
+        bounds = np.empty((2, *x.shape))
+        for rows in row_chunks(len(x), 32 * self.draws_.shape[1] * x.shape[1]):
+            bounds[:, rows] = np.quantile(sample(x[rows]), levels, axis=0)
+        return bounds[0], bounds[1]
 
     def latent_function(self, z: ArrayLike) -> tuple[NDArray, NDArray]:
         """Evaluate the posterior of the latent function.
@@ -280,6 +274,6 @@ class GaussianProcessCalibration(BaseCalibrator):
         check_is_fitted(self)
         x = to_float_array([z] if np.isscalar(z) else z, "z").astype(np.float64)
         check_finite_rows(x, "z")
-        mean = self._look_up(self.latent_mean_, x) + x / self.temperature_
-        std = self._look_up(np.linalg.norm(self.latent_factor_, axis=1), x)
+        mean = self._tabulate(self.latent_mean_, 1 / self.temperature_)(x)
+        std = self._tabulate(np.linalg.norm(self.latent_factor_, axis=1), 0)(x)
         return mean.reshape(np.shape(z)), std.reshape(np.shape(z))

@@ -5,13 +5,14 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import isotonic_regression
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from .._utils.numerics import clip_proba
 from .._utils.sklearn_compat import StrOptions
 from ._core.binary import BinaryProblems, SortedProblem
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
+from ._core.steps import Chain, Clip, Elementwise, Mixture, Step, Table
 
 # Beyond the outer knots the map rises just enough to keep the scores' order.
 _TAIL_SLOPE = 1e-3
@@ -113,19 +114,15 @@ class IsotonicCalibration(OneVsRestCalibrator):
         tables = [fit(problem) for problem in problems.sorted()]
         self.thresholds_, self.values_ = map(list, zip(*tables, strict=True))
 
-    def _bounded(self, proba: NDArray) -> NDArray:
-        return proba if self.interpolation == "step" else clip_proba(proba)
+    def _describe_bounds(self) -> Step:
+        return Chain() if self.interpolation == "step" else Clip()
 
-    def _apply_binary(self, score: NDArray) -> NDArray:
-        def step(index: int, x: NDArray) -> NDArray:
-            return self.values_[index][np.searchsorted(self.thresholds_[index], x)]
-
-        def line(index: int, x: NDArray) -> NDArray:
-            return np.interp(x, self.thresholds_[index], logit(self.values_[index]))
-
+    def _describe_binary(self) -> Step:
         if self.interpolation == "step":
-            return self._each_map(score, step)
+            return Table.constant(self.thresholds_, self.values_, self.map_index_)
+        log_odds = [logit(values) for values in self.values_]
+        line = Table.linear(self.thresholds_, log_odds, self.map_index_)
         ends = np.array([knots[[0, -1]] for knots in self.thresholds_])
-        first, last = ends[self.map_index_].T
-        tail = _TAIL_SLOPE * np.arcsinh(score - np.clip(score, first, last))
-        return expit(self._each_map(score, line) + tail)
+        beyond = Mixture([Clip(*ends[self.map_index_].T), Chain()], [-1, 1])
+        tail = Chain(beyond, Elementwise("arcsinh"))
+        return Chain(Mixture([tail, line], [_TAIL_SLOPE, 1]), Elementwise("sigmoid"))

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._utils.chunks import stack_chunks
-from .._utils.numerics import clip_proba, log_softmax, softmax
 from .._utils.sklearn_compat import Interval, StrOptions
 from .._utils.warnings import quiet
 from ._core.base import BaseCalibrator
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
+from ._core.steps import Affine, Chain, Clip, LogSoftmax, Read, Softmax, Step
 from ._solvers.softmax_regression import LARGE, fit_softmax_regression
 from ._solvers.temperature import fit_temperature
 
@@ -55,10 +55,10 @@ class _LinearScaling(BaseCalibrator):
         self.penalty = penalty
         self.alpha = alpha
 
-    def _features(self, scores: Scores) -> NDArray:
+    def _describe_features(self) -> Step:
         if self.temperature_ is None:
-            return scores.logits()
-        return log_softmax(scores.logits() / self.temperature_)
+            return Read("logits")
+        return Chain(Read("logits"), Affine(1 / self.temperature_), LogSoftmax())
 
     def _penalties(self, n_classes: int, scale: float) -> NDArray:
         """Return the factor on each squared coefficient, for features over `scale`."""
@@ -86,8 +86,9 @@ class _LinearScaling(BaseCalibrator):
 
         is_large = weight.sum() * n_classes > LARGE and scores.values.size > 1000
         dtype = np.float32 if is_large else np.float64
+        features = self._describe_features()
         x = stack_chunks(
-            ((self._features(c) / scale).astype(dtype) for _, c in scores.chunks()),
+            ((features(c) / scale).astype(dtype) for _, c in scores.chunks()),
             len(y),
         )
         identity = np.eye(n_classes) if self._is_matrix else np.ones(n_classes)
@@ -98,10 +99,9 @@ class _LinearScaling(BaseCalibrator):
         self.coef_ = (coef[:-1].T if self._is_matrix else coef[0]) / scale
         self.intercept_ = coef[-1].copy()
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        x = self._features(scores)
-        logits = x @ self.coef_.T if self._is_matrix else x * self.coef_
-        return clip_proba(softmax(logits + self.intercept_))
+    def _describe_map(self) -> Step:
+        affine = Affine(self.coef_.T, self.intercept_)
+        return Chain(self._describe_features(), affine, Softmax(), Clip())
 
 
 @fill_docstring

@@ -2,11 +2,11 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from ._core.binary import BinaryProblems
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
+from ._core.steps import Affine, Chain, Elementwise, Step
 from ._solvers.logistic import fit_logistic
 
 
@@ -61,7 +61,6 @@ class PlattScaling(OneVsRestCalibrator):
         self.coef_ = slope * scale
         self.intercept_ = intercept - self.coef_ * center
 
-    def _apply_binary(self, score: NDArray) -> NDArray:
-        return expit(
-            score * self.coef_[self.map_index_] + self.intercept_[self.map_index_]
-        )
+    def _describe_binary(self) -> Step:
+        line = Affine(self.coef_[self.map_index_], self.intercept_[self.map_index_])
+        return Chain(line, Elementwise("sigmoid"))

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline, PPoly
-from scipy.special import expit
 
 from .._utils.numerics import quantile_index
 from ._core.binary import BinaryProblems
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
+from ._core.steps import Chain, Elementwise, Step, Table
 from ._solvers.logistic import LogisticData, newton
 
 _N_KNOTS = 10
@@ -49,16 +49,6 @@ def _basis(knots: NDArray, x: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     ends = np.stack([second[:-1], second[:-1] + second[1:], second[1:]])
     roughness = np.einsum("k,eki,ekj->ij", np.diff(knots) / 6, ends, ends)
     return _with_straight_ends(splines, x), second, roughness
-
-
-def _from_knots(knots: NDArray, values: NDArray, second: NDArray) -> PPoly:
-    """Build the cubic pieces that have these values and second derivatives."""
-    width = np.diff(knots)
-    slope = np.diff(values) / width - width * (2 * second[:-1] + second[1:]) / 6
-    coef = np.array(
-        [np.diff(second) / (6 * width), second[:-1] / 2, slope, values[:-1]]
-    )
-    return PPoly.construct_fast(coef, np.array(knots))
 
 
 @fill_docstring
@@ -127,9 +117,8 @@ class SplineCalibration(OneVsRestCalibrator):
         self.knot_values_ = np.einsum("mkj,mj->mk", basis, coef)
         self.knot_curvatures_ = np.einsum("mkj,mj->mk", second, self.knot_values_)
 
-    def _apply_binary(self, score: NDArray) -> NDArray:
-        def log_odds(index: int, x: NDArray) -> NDArray:
-            tables = self.knots_, self.knot_values_, self.knot_curvatures_
-            return _with_straight_ends(_from_knots(*(t[index] for t in tables)), x)
-
-        return expit(self._each_map(score, log_odds))
+    def _describe_binary(self) -> Step:
+        spline = Table.cubic(
+            self.knots_, self.knot_values_, self.knot_curvatures_, self.map_index_
+        )
+        return Chain(spline, Elementwise("sigmoid"))

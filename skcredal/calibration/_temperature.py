@@ -2,10 +2,10 @@
 
 from numpy.typing import NDArray
 
-from .._utils.numerics import clip_proba, softmax
 from ._core.base import BaseCalibrator
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
+from ._core.steps import Affine, Chain, Clip, Read, Softmax, Step
 from ._solvers.temperature import fit_temperature
 
 
@@ -44,5 +44,5 @@ class TemperatureScaling(BaseCalibrator):
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
         self.temperature_ = fit_temperature(scores, y, weight)
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        return clip_proba(softmax(scores.logits() / self.temperature_))
+    def _describe_map(self) -> Step:
+        return Chain(Read("logits"), Affine(1 / self.temperature_), Softmax(), Clip())

@@ -1,6 +1,6 @@
 """Inductive Venn-Abers prediction."""
 
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from ._core.binary import BinaryProblems
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.scores import Scores
+from ._core.steps import Step, Table
 
 
 def _with_one_more_positive(total: NDArray, positive: NDArray) -> NDArray:
@@ -36,6 +37,21 @@ def _with_one_more_positive(total: NDArray, positive: NDArray) -> NDArray:
         low = np.where(is_past, low, middle + 1)
     slope = (corner_y[high] - y) / (corner_x[high] - x)
     return np.minimum(np.maximum.accumulate(slope), 1)
+
+
+def _point_table(
+    thresholds: NDArray, lower: NDArray, upper: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return the edges at which the prediction changes, and its values.
+
+    A score equal to a threshold pools with it: from above as a negative, and from
+    below as a positive. So each threshold is a piece of its own.
+    """
+    edges = np.column_stack([np.nextafter(thresholds, -np.inf), thresholds]).ravel()
+    lower, upper = lower.repeat(2)[1:], upper.repeat(2)[:-1]
+    values = upper / (1 - lower + upper)
+    changes = values[1:] != values[:-1]
+    return edges[changes], values[np.r_[True, changes]]
 
 
 @fill_docstring
@@ -88,24 +104,22 @@ class VennAbers(OneVsRestCalibrator):
             self.lower_values_.append(1 - mirrored[::-1])
             self.upper_values_.append(_with_one_more_positive(total, positive))
 
-    def _bounds(self, score: NDArray) -> tuple[NDArray, NDArray]:
-        # A score equal to a threshold pools with it: from above as a negative, and
-        # from below as a positive.
-        def look_up(tables: list[NDArray], side: Any) -> NDArray:
-            return self._each_map(
-                score, lambda m, x: tables[m][self.thresholds_[m].searchsorted(x, side)]
-            )
-
-        return look_up(self.lower_values_, "right"), look_up(self.upper_values_, "left")
-
-    def _apply_binary(self, score: NDArray) -> NDArray:
-        lower, upper = self._bounds(score)
-        return upper / (1 - lower + upper)
+    def _describe_binary(self) -> Step:
+        tables = zip(
+            self.thresholds_, self.lower_values_, self.upper_values_, strict=True
+        )
+        edges, values = zip(*(_point_table(*table) for table in tables), strict=True)
+        return Table.constant(edges, values, self.map_index_)
 
     def _apply_intervals(
         self, scores: Scores, proba: NDArray
     ) -> tuple[NDArray, NDArray]:
-        lower, upper = self._bounds(self._binary_scores(scores))
+        score = self._describe_scores(scores.n_classes)(scores)
+        lower, upper = np.empty((2, *score.shape))
+        for column, index in enumerate(self.map_index_):
+            find = partial(self.thresholds_[index].searchsorted, score[:, column])
+            lower[:, column] = self.lower_values_[index][find("right")]
+            upper[:, column] = self.upper_values_[index][find("left")]
         if scores.n_classes == 2:
             return np.hstack([1 - upper, lower]), np.hstack([1 - lower, upper])
         return lower, upper

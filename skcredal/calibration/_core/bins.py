@@ -14,6 +14,7 @@ from .binary import BinaryProblems, SortedProblem
 from .inner import InnerData, check_on_logits, raw_logits
 from .one_vs_rest import OneVsRestCalibrator, class_major, own_columns
 from .scores import Scores
+from .steps import Step, Table
 
 
 class StepCalibrator(OneVsRestCalibrator):
@@ -29,11 +30,8 @@ class StepCalibrator(OneVsRestCalibrator):
         tables = [self._fit_table(problem) for problem in problems.sorted()]
         self.bin_edges_, self.bin_values_ = map(list, zip(*tables, strict=True))
 
-    def _apply_binary(self, score: NDArray) -> NDArray:
-        return self._each_map(
-            score,
-            lambda m, x: self.bin_values_[m][np.searchsorted(self.bin_edges_[m], x)],
-        )
+    def _describe_binary(self) -> Step:
+        return Table.constant(self.bin_edges_, self.bin_values_, self.map_index_)
 
 
 class BinningCalibrator(StepCalibrator):

@@ -7,16 +7,20 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..._utils.numerics import (
-    SMALLEST,
-    clip_proba,
-    round_off_absolute_noise,
-    round_off_noise,
-    row_sum,
-)
 from .base import BaseCalibrator
 from .binary import BinaryProblems
 from .scores import Scores
+from .steps import (
+    BothColumns,
+    Chain,
+    Clip,
+    Elementwise,
+    Mixture,
+    Normalize,
+    Read,
+    SecondColumn,
+    Step,
+)
 
 _TIE_BREAK = 1e-6
 
@@ -34,15 +38,10 @@ def own_columns(values: NDArray) -> NDArray:
     return values[:, 1:] if values.shape[1] == 2 else values
 
 
-def both_columns(values: NDArray) -> NDArray:
-    """Undo `own_columns` for probabilities."""
-    return np.hstack([1 - values, values]) if values.shape[1] == 1 else values
-
-
 class OneVsRestCalibrator(BaseCalibrator):
     """Calibrate each class against the rest, then normalise each row.
 
-    A subclass implements `_fit_binary` and `_apply_binary`.
+    A subclass implements `_fit_binary` and `_describe_binary`.
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
@@ -79,16 +78,19 @@ class OneVsRestCalibrator(BaseCalibrator):
         """Fit one map for each index in `problems.map_index`."""
 
     @abstractmethod
-    def _apply_binary(self, score: NDArray) -> NDArray:
-        """Map scores of shape (n_samples, n_columns) to probabilities."""
+    def _describe_binary(self) -> Step:
+        """Return the steps from each column of scores to its probability."""
 
-    def _binary_scores(self, scores: Scores) -> NDArray:
+    def _describe_scores(self, n_classes: int) -> Step:
+        """Return the steps that give the input of the binary maps."""
+        steps: list[Step] = [Read("log_odds" if self._on_log_odds else "proba")]
+        if n_classes == 2:
+            steps.append(SecondColumn())
         if not self._on_log_odds:
-            return round_off_noise(own_columns(scores.proba()))
-        log_odds = own_columns(scores.log_odds())
-        if self._is_step:
-            return round_off_absolute_noise(log_odds)
-        return log_odds
+            steps.append(Elementwise("round_relative"))
+        elif self._is_step:
+            steps.append(Elementwise("round_absolute"))
+        return Chain(*steps)
 
     def _assign_maps(self, n_classes: int) -> NDArray:
         if n_classes == 2:
@@ -100,7 +102,7 @@ class OneVsRestCalibrator(BaseCalibrator):
     ) -> BinaryProblems:
         self.map_index_ = self._assign_maps(scores.n_classes)
         return BinaryProblems(
-            class_major(scores, self._binary_scores),
+            class_major(scores, self._describe_scores(scores.n_classes)),
             y == np.arange(scores.n_classes)[-len(self.map_index_) :, None],
             None if (weight == 1).all() else weight,
             self.map_index_,
@@ -109,34 +111,30 @@ class OneVsRestCalibrator(BaseCalibrator):
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
         self._fit_binary(self._make_problems(scores, y, weight))
 
-    def _each_map(
-        self, score: NDArray, function: Callable[[int, NDArray], NDArray]
-    ) -> NDArray:
-        """Apply ``function(map, column)`` to each column of the scores."""
-        if not self.map_index_.any():
-            return function(0, score)
-        columns = zip(self.map_index_.tolist(), score.T.copy(), strict=True)
-        return np.array([function(index, column) for index, column in columns]).T
+    def _describe_bounds(self) -> Step:
+        """Return the step that keeps probabilities off 0 and 1."""
+        return Clip()
 
-    def _bounded(self, proba: NDArray) -> NDArray:
-        return clip_proba(proba)
-
-    def _one_vs_rest(self, scores: Scores) -> NDArray:
-        return self._bounded(
-            both_columns(self._apply_binary(self._binary_scores(scores)))
+    def _describe_one_vs_rest(self) -> Step:
+        n_classes = len(self.classes_)
+        return Chain(
+            self._describe_scores(n_classes),
+            self._describe_binary(),
+            BothColumns() if n_classes == 2 else Chain(),
+            self._describe_bounds(),
         )
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        values = np.ascontiguousarray(self._one_vs_rest(scores))
-        if scores.n_classes == 2:
+    def _describe_map(self) -> Step:
+        values = self._describe_one_vs_rest()
+        if len(self.classes_) == 2:
             return values
         if self._is_step:
             # Steps tie whole classes; the raw probabilities then keep their order.
-            values += _TIE_BREAK * scores.proba()
-        is_empty = row_sum(values)[:, 0] < 2 * SMALLEST * scores.n_classes
-        if is_empty.any():
-            values[is_empty] = scores[is_empty].proba()
-        return self._bounded(values / row_sum(values))
+            values = Mixture([Read("proba"), values], [_TIE_BREAK, 1])
+        return Chain(Normalize(values, Read("proba")), self._describe_bounds())
+
+    def _one_vs_rest(self, scores: Scores) -> NDArray:
+        return self._cached(self._describe_one_vs_rest)(scores)
 
     def predict_one_vs_rest(self, X: Any) -> NDArray:
         """Predict each class against the rest, before the rows are normalised.

@@ -1,5 +1,6 @@
 """How a calibrator gets from its fitted attributes to the steps that it runs."""
 
+from collections.abc import Callable
 from operator import is_
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,7 +12,7 @@ from .compose import Custom, Step
 
 # Each calibrator's steps, with the attributes that they were built from. They are kept
 # outside it, so that predicting changes no state and pickles hold no private class.
-_BUILT: WeakKeyDictionary[Any, tuple[list[Any], Step]] = WeakKeyDictionary()
+_BUILT: WeakKeyDictionary[Any, tuple[list[Any], dict[str, Step]]] = WeakKeyDictionary()
 
 
 class StepsMixin:
@@ -27,20 +28,22 @@ class StepsMixin:
         return Custom(self._apply_map, type(self).__name__)
 
     def _map_steps(self) -> Step:
-        """Return the description, which is built anew once an attribute is replaced."""
+        """Return the steps that `_apply_map` amounts to."""
         if type(self)._apply_map is not StepsMixin._apply_map:
             return StepsMixin._describe_map(self)
-        return self._cached_description()
-
-    def _cached_description(self) -> Step:
-        state = list(vars(self).values())
-        built = _BUILT.get(self)
-        if not (
-            built and len(built[0]) == len(state) and all(map(is_, built[0], state))
-        ):
-            built = _BUILT[self] = state, self._describe_map()
-        return built[1]
+        return self._cached(self._describe_map)
 
     def _apply_map(self, scores: Scores) -> NDArray:
         """Return the calibrated probabilities of a chunk of rows."""
-        return self._cached_description()(scores)
+        return self._cached(self._describe_map)(scores)
+
+    def _cached(self, describe: Callable[[], Step]) -> Step:
+        """Return a method's steps, which are kept until an attribute is replaced."""
+        state = list(vars(self).values())
+        known, steps = _BUILT.get(self, ([], {}))
+        if len(known) != len(state) or not all(map(is_, known, state)):
+            steps = {}
+            _BUILT[self] = state, steps
+        if describe.__name__ not in steps:
+            steps[describe.__name__] = describe()
+        return steps[describe.__name__]
