@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from .._utils.numerics import softplus
 from ._core.binary import BinaryProblems
+from ._core.checks import NON_NEGATIVE, check_numbers
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.steps import Affine, Chain, Elementwise, Mixture, Step
@@ -81,3 +82,8 @@ class BetaCalibration(OneVsRestCalibrator):
         line = Affine(a, self.intercept_[self.map_index_])
         bend = Chain(Elementwise("softplus"), Affine(b - a))
         return Chain(Mixture([line, bend], [1, 1]), Elementwise("sigmoid"))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_numbers("coef_", self.coef_, (self._n_maps, 2), NON_NEGATIVE)
+        check_numbers("intercept_", self.intercept_, (self._n_maps,))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from .._utils.numerics import warn_not_converged, weighted_quantile
 from .._utils.sklearn_compat import Interval, StrOptions
 from ._core.base import BaseCalibrator
+from ._core.checks import POSITIVE, check_numbers
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
 from ._core.steps import (
@@ -131,3 +132,8 @@ class BinwiseTemperatureScaling(BaseCalibrator):
         return Chain(
             Product(Read("logits"), Chain(_CONFIDENCE, slope)), Softmax(), Clip()
         )
+
+    def _check_loaded(self) -> None:
+        check_numbers("bin_edges_", self.bin_edges_, (None,), is_sorted=True)
+        shape = (len(self.bin_edges_) + 1,)
+        check_numbers("temperatures_", self.temperatures_, shape, POSITIVE)

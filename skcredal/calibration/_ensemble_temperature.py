@@ -7,6 +7,7 @@ from scipy.optimize import minimize_scalar
 from .._utils.mixture import mixture_weights
 from .._utils.numerics import at_labels, softmax
 from ._core.base import BaseCalibrator
+from ._core.checks import POSITIVE, PROBABILITY, check_numbers
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
 from ._core.steps import Affine, Chain, Clip, Mixture, Read, Softmax, Step
@@ -81,3 +82,7 @@ class EnsembleTemperatureScaling(BaseCalibrator):
             Affine(offset=uniform / len(self.classes_)),
             Clip(),
         )
+
+    def _check_loaded(self) -> None:
+        check_numbers("temperature_", self.temperature_, (), POSITIVE)
+        check_numbers("weights_", self.weights_, (3,), PROBABILITY)

@@ -1,79 +1,118 @@
 """Loading the maps that ``to_json`` wrote."""
 
+import inspect
 import json
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._utils.numerics import softmax
+from .._utils.probabilities import BASE_TOLERANCE
 from .._utils.sklearn_compat import check_parameters
 from .._utils.validation import check_class_names
 from ._core.base import BaseCalibrator
+from ._core.checks import check_numbers
 from ._core.export import CLASSES, FORMAT, INPUT_TYPES, VERSION, digest, is_fitted_name
+from ._core.json_values import decode_value
 from ._core.reader import ScoreReader
-from ._core.scores import Scores
+
+# A chain of this many levels of JSON still predicts far from Python's recursion limit.
+_MAX_DEPTH = 100
 
 
-def _decode(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_decode(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "calibrator" in value:
-        return _decode_calibrator(value["calibrator"])
-    if "array" in value:
-        dtype = {"float": np.float64, "int": np.int64, "bool": np.bool_, "str": np.str_}
-        flat: np.ndarray = np.array(_decode(value["array"]), dtype[value["dtype"]])
-        return flat.reshape(value["shape"])
-    if "items" in value:
-        return {key: _decode(item) for key, item in value["items"]}
-    return float(value["float"])
+class _Decoder:
+    """Build calibrators from the JSON of one format version."""
 
+    def __init__(self, version: int) -> None:
+        self.version = version
 
-def _decode_calibrator(encoded: dict[str, Any]) -> BaseCalibrator:
-    params = {name: _decode(value) for name, value in encoded["params"].items()}
-    model = CLASSES[encoded["class"]](_decode(encoded["estimator"]), **params)
-    check_parameters(model)
-    if "fitted" not in encoded:
+    def value(self, encoded: Any) -> Any:
+        return decode_value(encoded, lambda node: self.calibrator(node["calibrator"]))
+
+    def calibrator(self, encoded: dict[str, Any]) -> BaseCalibrator:
+        cls = CLASSES[encoded["class"]]
+        options = inspect.signature(cls).parameters
+        params = {}
+        for name, value in encoded["params"].items():
+            is_float = isinstance(options[name].default, float)
+            params[name] = self.value(value) if is_float else _whole(self.value(value))
+        model = cls(self.value(encoded["estimator"]), **params)
+        check_parameters(model)
+        if "fitted" not in encoded:
+            return model
+        self._set_input(model, encoded)
+        for name, value in encoded["fitted"].items():
+            if not is_fitted_name(name):
+                raise ValueError(f"{name!r} is not a fitted attribute")
+            setattr(model, name, self.value(value))
+        if self.version < VERSION:
+            # Attributes that came later are filled in as they are for old pickles.
+            model.__setstate__(model.__getstate__())
+        model._check_loaded()
+        _probe(model)
         return model
-    columns = check_class_names(_decode(encoded["columns"]), "columns")
-    fields: dict[str, Any] = {
-        key: kind(encoded["input"][key]) for key, kind in INPUT_TYPES.items()
-    }
-    method = None if isinstance(model.estimator, str) else "predict_proba"
-    model._reader_ = ScoreReader(method, columns, **fields)
-    model.classes_, model.n_features_in_ = np.sort(columns), len(columns)
-    if isinstance(model.estimator, str):
-        model.classes = columns.tolist()
-    else:
-        check_is_fitted(model.estimator)
-        model.estimator_ = model.estimator
-    if "feature_names" in encoded:
-        model.feature_names_in_ = np.array(encoded["feature_names"], dtype=object)
-    for name, value in encoded["fitted"].items():
-        if not is_fitted_name(name):
-            raise ValueError(f"{name!r} is not a fitted attribute")
-        setattr(model, name, _decode(value))
-    _probe(model)
-    return model
+
+    def _set_input(self, model: BaseCalibrator, encoded: dict[str, Any]) -> None:
+        """Tell a calibrator what its scores are, and check that their source agrees."""
+        columns = check_class_names(self.value(encoded["columns"]), "columns")
+        fields = {key: self.value(encoded["input"][key]) for key in INPUT_TYPES}
+        for key, kind in INPUT_TYPES.items():
+            if not isinstance(fields[key], kind):
+                raise ValueError(f"{key} must be a {kind.__name__}")
+        check_numbers("log_floor", fields["log_floor"], (), (-1e32, 0))
+        source = model.estimator
+        if fields["is_logits"] != (source == "logits"):
+            raise ValueError("is_logits contradicts the estimator")
+        if isinstance(source, str):
+            least = 0 if fields["is_logits"] else BASE_TOLERANCE
+            check_numbers("tolerance", fields["tolerance"], (), (least, 1e9))
+            model.classes = columns.tolist()
+        else:
+            check_is_fitted(source)
+            if source.classes_.tolist() != columns.tolist():
+                raise ValueError("columns differs from the inner calibrator's classes")
+            model.estimator_ = source
+        method = None if isinstance(source, str) else "predict_proba"
+        model._reader_ = ScoreReader(method, columns, **fields)
+        model.classes_, model.n_features_in_ = np.sort(columns), len(columns)
+        if "feature_names" in encoded:
+            names = encoded["feature_names"]
+            is_text = isinstance(names, list) and set(map(type, names)) == {str}
+            if not is_text or max(len(names), 2) != len(columns):
+                raise ValueError("feature_names must name each column of scores")
+            model.feature_names_in_ = np.array(names, dtype=object)
+
+
+def _whole(value: Any) -> Any:
+    """Turn an option's whole numbers into integers."""
+    if isinstance(value, list):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _probe(model: BaseCalibrator) -> None:
     """Check that the map turns mild and extreme scores into distributions."""
-    pattern = np.linspace(-1, 1, len(model.classes_))
-    logits = np.outer([0, 1, -1, 5, -5, 500, -500], pattern)
-    with np.errstate(all="ignore"):
-        proba = model._apply_map(Scores(logits, is_logits=True))
+    pattern = np.linspace(0, 1, len(model.classes_))
+    scales = np.array([0, 1, 5, 500, 4e29])
+    logits = np.outer(np.r_[scales, -scales], pattern)
+    logits[1, 0] = logits[-1, -1] = -np.inf
+    reader = model._reader_
+    scores = reader.read(logits if reader.is_logits else softmax(logits))
+    with np.errstate(all="raise", under="ignore"):
+        proba = model._apply_map(scores)
     if (
         proba.shape != logits.shape
         or proba.min() < 0
-        or not np.allclose(proba.sum(axis=1), 1)
+        or not np.allclose(proba.sum(axis=1), 1, rtol=0, atol=1e-9)
     ):
         raise ValueError("its map does not give probabilities")
 
 
-def _check_class_names(node: Any) -> None:
-    """Refuse a class that this version lacks, wherever the document names it."""
+def _check_tree(node: Any, depth: int = 0) -> None:
+    """Refuse endless nesting, and a class that this version lacks wherever it is."""
+    if depth > _MAX_DEPTH:
+        raise ValueError(f"it is nested more than {_MAX_DEPTH} levels deep")
     if isinstance(node, dict):
         if "class" in node and str(node["class"]) not in CLASSES:
             raise ValueError(
@@ -82,7 +121,46 @@ def _check_class_names(node: Any) -> None:
             )
         node = [value for key, value in node.items() if key != "array"]
     for child in node if isinstance(node, list) else ():
-        _check_class_names(child)
+        _check_tree(child, depth + 1)
+
+
+def _parse(text: str | bytes) -> dict[str, Any]:
+    """Return the document, if it is ours and of a version that can be read."""
+    if not isinstance(text, str | bytes):
+        raise TypeError(
+            f"text must be the JSON as str or bytes, got {type(text).__name__}. For a "
+            "file, pass path.read_bytes()."
+        )
+    try:
+        document = json.loads(
+            text.removeprefix("\ufeff") if isinstance(text, str) else text
+        )
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"The bytes are not UTF-8 text ({error}). Save the file as UTF-8, or "
+            "decode it and pass a str."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"The text is cut short or is not valid JSON ({error}). Pass all that "
+            "to_json returned, not a file name."
+        ) from None
+    if isinstance(document, str):
+        raise ValueError(
+            "This JSON holds one string, as when the text of to_json is passed through "
+            "json.dump. Write that text as it is, or undo the step with json.loads."
+        )
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(
+            f'This JSON is not from to_json: it lacks "format": "{FORMAT}".'
+        )
+    version = document.get("version")
+    if version not in range(1, VERSION + 1) or isinstance(version, bool):
+        raise ValueError(
+            f"The JSON has format version {version!r}, but this skcredal reads the "
+            f"versions 1 to {VERSION}. If it is newer, upgrade skcredal."
+        )
+    return document
 
 
 def from_json(text: str | bytes) -> BaseCalibrator:
@@ -110,37 +188,16 @@ def from_json(text: str | bytes) -> BaseCalibrator:
     >>> from_json(model.to_json()).temperature_ == model.temperature_
     True
     """
-    if not isinstance(text, str | bytes):
-        raise TypeError(
-            f"text must be the JSON as str or bytes, got {type(text).__name__}. For a "
-            "file, pass path.read_bytes()."
-        )
-    try:
-        document = json.loads(
-            text.removeprefix("\ufeff") if isinstance(text, str) else text
-        )
-        is_ours = isinstance(document, dict) and document.get("format") == FORMAT
-    except (ValueError, RecursionError) as error:
-        raise ValueError(
-            f"The text is cut short or is not valid JSON ({error}). Pass all that "
-            "to_json returned, not a file name."
-        ) from None
-    if not is_ours:
-        raise ValueError(
-            f'This JSON is not from to_json: it lacks "format": "{FORMAT}".'
-        )
-    version = document.get("version")
-    if version != VERSION or isinstance(version, bool):
-        raise ValueError(
-            f"The JSON has format version {version!r}, but this skcredal reads version "
-            f"{VERSION}. If it is newer, upgrade skcredal."
-        )
+    document = _parse(text)
     try:
         encoded = document["calibrator"]
-        _check_class_names(encoded)
+        _check_tree(encoded)
         if document.get("sha256") not in (None, digest(encoded)):
-            raise ValueError("its content does not match its sha256 checksum")
-        model = _decode_calibrator(encoded)
+            raise ValueError(
+                "its content does not match its sha256 checksum, which even a rounded "
+                'number breaks (remove "sha256" to load it all the same)'
+            )
+        model = _Decoder(document["version"]).calibrator(encoded)
         check_is_fitted(model)
     except (
         ArithmeticError,
@@ -150,8 +207,11 @@ def from_json(text: str | bytes) -> BaseCalibrator:
         TypeError,
         ValueError,
     ) as error:
+        cause = str(error).rstrip(".")
+        if isinstance(error, KeyError):
+            cause = f"the key or name {cause} is missing or unknown"
         raise ValueError(
-            f"The JSON cannot be loaded: {type(error).__name__}: {error}. It was "
-            "damaged or edited; export the calibrator again."
+            f"The JSON cannot be loaded: {cause}. It was damaged or edited; export the "
+            "calibrator again."
         ) from None
     return model

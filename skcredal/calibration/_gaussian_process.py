@@ -14,6 +14,7 @@ from .._utils.sklearn_compat import Interval, StrOptions
 from .._utils.validation import check_finite_rows, to_float_array
 from .._utils.warnings import quiet
 from ._core.base import BaseCalibrator
+from ._core.checks import POSITIVE, check_numbers
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
 from ._core.steps import Average, Chain, Clip, Elementwise, Read, Softmax, Step, Table
@@ -32,6 +33,8 @@ _LENGTH_SCALES = (6.0, 3.0, 1.5, 1.0)
 _SEARCH_SIZE = 2**20
 # The stored tables keep every 8th cell and are interpolated.
 _STRIDE = 8
+# JSON leaves these out where nothing is sampled, as in a blend.
+_OF_THE_SAMPLES = ("latent_factor_", "draws_")
 
 
 @fill_docstring
@@ -113,7 +116,6 @@ class GaussianProcessCalibration(BaseCalibrator):
         "interval_level": [Interval(Real, 0, 1, closed="right")],
         "random_state": ["random_state"],
     }
-    _has_intervals = True
 
     def __init__(
         self,
@@ -147,6 +149,10 @@ class GaussianProcessCalibration(BaseCalibrator):
         self.n_samples = n_samples
         self.interval_level = interval_level
         self.random_state = random_state
+
+    @property
+    def _has_intervals(self) -> bool:  # type: ignore[override]
+        return hasattr(self, "draws_") or not hasattr(self, "latent_mean_")
 
     def _describe_inputs(self) -> Step:
         if self.input_space == "log_log":
@@ -256,6 +262,23 @@ class GaussianProcessCalibration(BaseCalibrator):
             bounds[:, rows] = np.quantile(sample(x[rows]), levels, axis=0)
         return bounds[0], bounds[1]
 
+    def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
+        attributes = super()._exported_attributes(with_intervals)
+        if with_intervals or self.inference == "sample":
+            return attributes
+        return {k: v for k, v in attributes.items() if k not in _OF_THE_SAMPLES}
+
+    def _check_loaded(self) -> None:
+        check_numbers("temperature_", self.temperature_, (), POSITIVE)
+        check_numbers("domain_", self.domain_, (2,), is_sorted=True)
+        check_numbers("latent_mean_", self.latent_mean_, (None,))
+        if any(hasattr(self, name) for name in _OF_THE_SAMPLES):
+            check_numbers("draws_", self.draws_, (None, None), (-100, 100))
+            shape = len(self.latent_mean_), len(self.draws_)
+            check_numbers("latent_factor_", self.latent_factor_, shape)
+            if not self.draws_.size:
+                raise ValueError("draws_ is empty")
+
     def latent_function(self, z: ArrayLike) -> tuple[NDArray, NDArray]:
         """Evaluate the posterior of the latent function.
 
@@ -272,6 +295,11 @@ class GaussianProcessCalibration(BaseCalibrator):
             The posterior mean and standard deviation.
         """
         check_is_fitted(self)
+        if not self._has_intervals:
+            raise ValueError(
+                "This map was exported as part of a blend, without the posterior's "
+                "spread. Use the calibrator that was fitted, or a pickle of it."
+            )
         x = to_float_array([z] if np.isscalar(z) else z, "z").astype(np.float64)
         check_finite_rows(x, "z")
         mean = self._tabulate(self.latent_mean_, 1 / self.temperature_)(x)

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import isotonic_regression
 from scipy.special import logit
 
-from .._utils.numerics import clip_proba
+from .._utils.numerics import LARGEST, SMALLEST, clip_proba
 from .._utils.sklearn_compat import StrOptions
 from ._core.binary import BinaryProblems, SortedProblem
+from ._core.checks import check_tables
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.steps import Chain, Clip, Elementwise, Mixture, Step, Table
@@ -126,3 +127,10 @@ class IsotonicCalibration(OneVsRestCalibrator):
         beyond = Mixture([Clip(*ends[self.map_index_].T), Chain()], [-1, 1])
         tail = Chain(beyond, Elementwise("arcsinh"))
         return Chain(Mixture([tail, line], [_TAIL_SLOPE, 1]), Elementwise("sigmoid"))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        if self.interpolation == "step":
+            check_tables(self, "thresholds_", "values_", (0, 1))
+        else:
+            check_tables(self, "thresholds_", "values_", (SMALLEST, LARGEST), 0)

@@ -10,6 +10,7 @@ from .._utils.chunks import stack_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from .._utils.warnings import quiet
 from ._core.base import BaseCalibrator
+from ._core.checks import POSITIVE, check_numbers
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
 from ._core.steps import Affine, Chain, Clip, LogSoftmax, Read, Softmax, Step
@@ -98,6 +99,13 @@ class _LinearScaling(BaseCalibrator):
         )
         self.coef_ = (coef[:-1].T if self._is_matrix else coef[0]) / scale
         self.intercept_ = coef[-1].copy()
+
+    def _check_loaded(self) -> None:
+        shape = self.classes_.shape
+        check_numbers("coef_", self.coef_, shape * 2 if self._is_matrix else shape)
+        check_numbers("intercept_", self.intercept_, shape)
+        if self.temperature_ is not None:
+            check_numbers("temperature_", self.temperature_, (), POSITIVE)
 
     def _describe_map(self) -> Step:
         affine = Affine(self.coef_.T, self.intercept_)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._core.binary import BinaryProblems
+from ._core.checks import check_numbers
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.steps import Affine, Chain, Elementwise, Step
@@ -64,3 +65,8 @@ class PlattScaling(OneVsRestCalibrator):
     def _describe_binary(self) -> Step:
         line = Affine(self.coef_[self.map_index_], self.intercept_[self.map_index_])
         return Chain(line, Elementwise("sigmoid"))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_numbers("coef_", self.coef_, (self._n_maps,))
+        check_numbers("intercept_", self.intercept_, (self._n_maps,))

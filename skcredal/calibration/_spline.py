@@ -6,6 +6,7 @@ from scipy.interpolate import CubicSpline, PPoly
 
 from .._utils.numerics import quantile_index
 from ._core.binary import BinaryProblems
+from ._core.checks import check_numbers
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.steps import Chain, Elementwise, Step, Table
@@ -122,3 +123,9 @@ class SplineCalibration(OneVsRestCalibrator):
             self.knots_, self.knot_values_, self.knot_curvatures_, self.map_index_
         )
         return Chain(spline, Elementwise("sigmoid"))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_numbers("knots_", self.knots_, (self._n_maps, None), is_sorted=True)
+        check_numbers("knot_values_", self.knot_values_, self.knots_.shape)
+        check_numbers("knot_curvatures_", self.knot_curvatures_, self.knots_.shape)

@@ -3,6 +3,7 @@
 from numpy.typing import NDArray
 
 from ._core.base import BaseCalibrator
+from ._core.checks import POSITIVE, check_numbers
 from ._core.docs import fill_docstring
 from ._core.scores import Scores
 from ._core.steps import Affine, Chain, Clip, Read, Softmax, Step
@@ -46,3 +47,6 @@ class TemperatureScaling(BaseCalibrator):
 
     def _describe_map(self) -> Step:
         return Chain(Read("logits"), Affine(1 / self.temperature_), Softmax(), Clip())
+
+    def _check_loaded(self) -> None:
+        check_numbers("temperature_", self.temperature_, (), POSITIVE)

@@ -1,12 +1,15 @@
 """Inductive Venn-Abers prediction."""
 
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
 from ._core.binary import BinaryProblems
+from ._core.checks import check_tables
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.scores import Scores
@@ -104,11 +107,14 @@ class VennAbers(OneVsRestCalibrator):
             self.lower_values_.append(1 - mirrored[::-1])
             self.upper_values_.append(_with_one_more_positive(total, positive))
 
-    def _describe_binary(self) -> Step:
-        tables = zip(
+    def _tables(self) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+        return zip(
             self.thresholds_, self.lower_values_, self.upper_values_, strict=True
         )
-        edges, values = zip(*(_point_table(*table) for table in tables), strict=True)
+
+    def _describe_binary(self) -> Step:
+        tables = (_point_table(*table) for table in self._tables())
+        edges, values = zip(*tables, strict=True)
         return Table.constant(edges, values, self.map_index_)
 
     def _apply_intervals(
@@ -123,3 +129,24 @@ class VennAbers(OneVsRestCalibrator):
         if scores.n_classes == 2:
             return np.hstack([1 - upper, lower]), np.hstack([1 - lower, upper])
         return lower, upper
+
+    def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
+        thresholds, lower, upper = [], [], []
+        for x, low, high in self._tables():
+            # Most thresholds change neither bound, and so no prediction.
+            is_kept = np.r_[True, (np.diff(low) != 0) | (np.diff(high) != 0)]
+            thresholds.append(x[is_kept[1:]])
+            lower.append(low[is_kept])
+            upper.append(high[is_kept])
+        return super()._exported_attributes(with_intervals) | {
+            "thresholds_": thresholds,
+            "lower_values_": lower,
+            "upper_values_": upper,
+        }
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_tables(self, "thresholds_", "lower_values_", (0, 1))
+        check_tables(self, "thresholds_", "upper_values_", (0, 1))
+        if any((low > high + 1e-6).any() for _, low, high in self._tables()):
+            raise ValueError("lower_values_ must not exceed upper_values_")

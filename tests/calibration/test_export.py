@@ -111,7 +111,7 @@ def test_refused():
         ("model.json", "not a file name"),
         ("[" * 100_000, "not valid JSON"),
         ("[1]", "not from to_json"),
-        (text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
+        (text.replace('"version": 2', '"version": 3'), "version 3.*upgrade"),
         (text.replace("TemperatureScaling", "this.s"), "unknown class 'this.s'"),
         (text.replace('"temperature_": ', '"temperature_": 1'), "checksum"),
     ]:

@@ -11,6 +11,7 @@ from scipy.special import expit
 from ..._utils.sklearn_compat import Interval
 from .base import BaseCalibrator
 from .binary import BinaryProblems, SortedProblem
+from .checks import check_tables
 from .inner import InnerData, check_on_logits, raw_logits
 from .one_vs_rest import OneVsRestCalibrator, class_major, own_columns
 from .scores import Scores
@@ -29,6 +30,10 @@ class StepCalibrator(OneVsRestCalibrator):
     def _fit_binary(self, problems: BinaryProblems) -> None:
         tables = [self._fit_table(problem) for problem in problems.sorted()]
         self.bin_edges_, self.bin_values_ = map(list, zip(*tables, strict=True))
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_tables(self, "bin_edges_", "bin_values_")
 
     def _describe_binary(self) -> Step:
         return Table.constant(self.bin_edges_, self.bin_values_, self.map_index_)

@@ -2,19 +2,35 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-FORMAT = "skcredal.calibrator"
-VERSION = 1
+from .json_values import encode_array, encode_value
 
-# These say how scores were made, which an exported map no longer does.
-_FIT_ONLY = ("estimator", "classes", "cv", "ensemble", "response_method", "n_jobs")
-_REBUILT = ("classes_", "estimator_", "n_features_in_", "feature_names_in_")
-_DTYPES = {"f": "float", "i": "int", "u": "int", "b": "bool", "U": "str", "O": "str"}
+FORMAT = "skcredal.calibrator"
+VERSION = 2
+
+# These say how scores were made and the fit was run, which no exported map needs.
+_FIT_ONLY = (
+    "estimator",
+    "classes",
+    "cv",
+    "ensemble",
+    "response_method",
+    "n_jobs",
+    "verbose",
+)
+_NOT_OF_THE_MAP = (
+    "classes_",
+    "estimator_",
+    "estimators_",
+    "n_features_in_",
+    "feature_names_in_",
+)
 INPUT_TYPES = {
     "is_logits": bool,
     "tolerance": float,
@@ -43,78 +59,90 @@ class ExportMixin:
         -------
         str
             Versioned JSON for :func:`skcredal.calibration.from_json`. A chain of
-            calibrators is exported whole.
+            calibrators is exported whole, and equal fits give equal text.
         """
         check_is_fitted(self)
-        calibrator = _encode_calibrator(self)
+        calibrator = _encode_fitted(self, with_intervals=True)
         head = {"format": FORMAT, "version": VERSION, "sha256": digest(calibrator)}
-        return json.dumps(head | {"calibrator": calibrator}, allow_nan=False)
+        return json.dumps(
+            head | {"calibrator": calibrator}, allow_nan=False, separators=(",", ": ")
+        )
+
+    def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
+        """Return the fitted attributes for JSON; override to leave some out."""
+        return {k: v for k, v in vars(self).items() if is_fitted_name(k)}
+
+    def _check_loaded(self) -> None:
+        """Raise ValueError if the attributes that JSON gave are no valid map."""
 
 
 def is_fitted_name(name: str) -> bool:
+    """Say whether an attribute of this name is part of a fitted map."""
     return (
         name.isidentifier()
         and name[0] != "_"
         and name[-1] == "_"
-        and name not in _REBUILT
+        and name not in _NOT_OF_THE_MAP
     )
 
 
-def _encode(value: Any) -> Any:
+def _encode_option(value: Any) -> Any:
+    """Write an option in one way, whichever container or type of number it came in."""
     if isinstance(value, ExportMixin):
-        return {"calibrator": _encode_calibrator(value)}
-    if isinstance(value, np.ndarray):
-        data = value.ravel().tolist()
-        if value.dtype.kind == "f" and not np.isfinite(value).all():
-            data = [_encode(number) for number in data]
-        return {
-            "array": data,
-            "dtype": _DTYPES[value.dtype.kind],
-            "shape": list(value.shape),
-        }
+        model: Any = value
+        encoded = _encode_class(model)
+        if isinstance(model.cv, int | str):
+            encoded["params"]["cv"] = model.cv
+        return {"calibrator": encoded | {"estimator": _encode_option(model.estimator)}}
     if isinstance(value, dict):
-        return {"items": [[_encode(key), _encode(item)] for key, item in value.items()]}
-    if isinstance(value, list | tuple | range):
-        return [_encode(item) for item in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, float) and not np.isfinite(value):
-        return {"float": repr(value)}
-    # A random generator or a scorer has done its work in fit.
-    return value if isinstance(value, bool | int | float | str) else None
+        return {"items": [[key, _encode_option(item)] for key, item in value.items()]}
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_encode_option(item) for item in value]
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        value = int(value)
+    # A random generator has done its work in fit.
+    return encode_value(value, lambda _: None)
 
 
-def _encode_calibrator(model: Any) -> dict[str, Any]:
+def _encode_class(model: Any) -> dict[str, Any]:
     name = type(model).__name__
     if CLASSES.get(name) is not type(model):
         raise TypeError(
             f"{name} is not one of skcredal's calibrators. Pickle it instead."
         )
-    params = model.get_params(deep=False).items()
-    encoded: dict[str, Any] = {
-        "class": name,
-        "params": {
-            k: _encode(v) for k, v in params if k not in _FIT_ONLY and not callable(v)
-        },
+    params = {
+        key: _encode_option(value)
+        for key, value in model.get_params(deep=False).items()
+        if key not in _FIT_ONLY and not callable(value)
     }
-    is_fitted = hasattr(model, "classes_")
-    source = getattr(model, "estimator_", model.estimator)
+    return {"class": name, "params": params}
+
+
+def _encode_member(member: Any) -> dict[str, Any]:
+    """Write a calibrator that a fitted attribute holds, for its probabilities alone."""
+    return {"calibrator": _encode_fitted(member, with_intervals=False)}
+
+
+def _encode_fitted(model: Any, with_intervals: bool) -> dict[str, Any]:
+    reader = model._reader_
+    columns = encode_array(reader.columns)
+    encoded = _encode_class(model)
+    encoded["input"] = {k: kind(getattr(reader, k)) for k, kind in INPUT_TYPES.items()}
+    encoded["columns"] = columns
+    fitted = model._exported_attributes(with_intervals)
+    encoded["fitted"] = {
+        name: encode_value(fitted[name], _encode_member) for name in sorted(fitted)
+    }
+    if isinstance(model.estimator, str) and hasattr(model, "feature_names_in_"):
+        encoded["feature_names"] = model.feature_names_in_.tolist()
+    source = getattr(model, "estimator_", None)
     while isinstance(source, FrozenEstimator):
         source = source.estimator
-    if is_fitted:
-        spec = vars(model._reader_)
-        encoded["input"] = {key: kind(spec[key]) for key, kind in INPUT_TYPES.items()}
-        encoded["columns"] = _encode(spec["columns"])
-        encoded["fitted"] = {
-            k: _encode(v) for k, v in vars(model).items() if is_fitted_name(k)
-        }
-        if isinstance(source, str) and hasattr(model, "feature_names_in_"):
-            encoded["feature_names"] = model.feature_names_in_.tolist()
-        if not isinstance(source, ExportMixin):
-            source = "logits" if spec["is_logits"] else "probabilities"
-    elif isinstance(model.cv, int | str):
-        encoded["params"]["cv"] = model.cv
-    encoded["estimator"] = _encode(source)
+    # The pooled output of fold models is more than the inner calibrator's map gives.
+    if isinstance(source, ExportMixin) and not hasattr(source, "estimators_"):
+        encoded["estimator"] = {"calibrator": _encode_fitted(source, with_intervals)}
+    else:
+        encoded["estimator"] = "logits" if reader.is_logits else "probabilities"
     return encoded
 
 

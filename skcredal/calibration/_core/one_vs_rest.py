@@ -136,6 +136,19 @@ class OneVsRestCalibrator(BaseCalibrator):
     def _one_vs_rest(self, scores: Scores) -> NDArray:
         return self._cached(self._describe_one_vs_rest)(scores)
 
+    @property
+    def _n_maps(self) -> int:
+        return int(self.map_index_.max()) + 1
+
+    def _check_loaded(self) -> None:
+        index, n_classes = self.map_index_, len(self.classes_)
+        if (
+            index.dtype.kind != "i"
+            or index.shape != (n_classes if n_classes > 2 else 1,)
+            or not 0 <= index.min() <= index.max() < len(index)
+        ):
+            raise ValueError("map_index_ must give the number of each class's map")
+
     def predict_one_vs_rest(self, X: Any) -> NDArray:
         """Predict each class against the rest, before the rows are normalised.
 
