@@ -29,7 +29,12 @@ from .credal._predict import (
     predict_set,
     predict_uncertainty,
 )
-from .decision import AbstainingClassifier, predict_abstain
+from .decision import (
+    AbstainingClassifier,
+    ConformalClassifier,
+    predict_abstain,
+    predict_action,
+)
 
 if TYPE_CHECKING:
     from .credal._polytope import CredalPolytope
@@ -45,6 +50,7 @@ __all__ = [
     "BetaCalibration",
     "BinwiseTemperatureScaling",
     "CalibratorCV",
+    "ConformalClassifier",
     "CreNetClassifier",
     "CredalEnsembleClassifier",
     "CredalPolytope",
@@ -66,6 +72,7 @@ __all__ = [
     "metrics",
     "plot",
     "predict_abstain",
+    "predict_action",
     "predict_credal_set",
     "predict_interval",
     "predict_novelty",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._meta.fitting import is_pairwise, take_rows
-from .._meta.repeats import hash_rows
+from .._meta.hashing import hash_rows
 from .._meta.wrapper import is_fixed
 from .._utils.docs import fill_docstring
 from .._utils.numerics import at_labels, round_off_noise

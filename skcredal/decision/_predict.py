@@ -105,7 +105,10 @@ def predict_action(
 
 def _check_column_names(costs: Any, classes: NDArray) -> None:
     """Refuse a frame of costs whose columns name the classes in another order."""
-    header, names = list(map(str, getattr(costs, "columns", ()))), list(map(str, classes))
+    header, names = (
+        list(map(str, getattr(costs, "columns", ()))),
+        list(map(str, classes)),
+    )
     if header != names and sorted(header) == sorted(names):
         raise ValueError(
             f"The columns of costs are in the order {describe_classes(header)}, but "
