@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import _moved, active, calibration, metrics, plot, shift
+from . import _moved, active, calibration, metrics, novelty, plot, shift
 from .calibration import (
     BayesianBinning,
     BetaCalibration,
@@ -35,6 +35,7 @@ from .decision import (
     predict_abstain,
     predict_action,
 )
+from .novelty import DistanceAwareClassifier
 
 if TYPE_CHECKING:
     from .credal._polytope import CredalPolytope
@@ -56,6 +57,7 @@ __all__ = [
     "CredalPolytope",
     "CredalSet",
     "DeepEnsembleClassifier",
+    "DistanceAwareClassifier",
     "EnsembleTemperatureScaling",
     "GaussianProcessCalibration",
     "HistogramBinning",
@@ -70,6 +72,7 @@ __all__ = [
     "active",
     "calibration",
     "metrics",
+    "novelty",
     "plot",
     "predict_abstain",
     "predict_action",

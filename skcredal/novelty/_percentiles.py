@@ -1,0 +1,107 @@
+"""From several scores of a row to one, to its percentile, and to a wider set."""
+
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from ..credal._bounds import mix_with_vacuous
+
+# On a grid, most distances are equal, and a small step must not look like a leap.
+_SMALLEST_UNIT = 0.02
+_FEWEST_ROWS = 20
+# The percentiles are tabulated at multiples of this. Rounding errors then cannot
+# move a row across a tie.
+_STEP = 2.0**-9
+_MIDPOINT, _STEEPNESS = 1.7, 4.0
+
+
+class Scale(TypedDict):
+    """How scores become novelty. It is stored in pickles.
+
+    The combined score, ``parts @ slopes + offset``, has the familiar rows' median at
+    0 and their 95th percentile at 1.
+    """
+
+    slopes: NDArray
+    offset: float
+    #: Combined scores in rising order, and the share of familiar rows below each.
+    knots: NDArray
+    levels: NDArray
+    #: The score at which half of a sure belief is withdrawn, and the slope there in
+    #: log-odds.
+    midpoint: float
+    steepness: float
+
+
+def fit_scale(
+    parts: NDArray, is_common: NDArray, weight: NDArray, importance: NDArray
+) -> Scale:
+    """Learn from held-out rows, which have one column of `parts` for each score."""
+    ordinary = parts[~is_common] if (~is_common).sum() >= _FEWEST_ROWS else parts
+    slopes = importance / _origin_and_unit(ordinary)[1]
+    origin, unit = _origin_and_unit(ordinary @ slopes)
+    unit = max(unit, 0.5 * importance.max())
+    slopes, offset = slopes / unit, float(-origin / unit)
+
+    scores = _cap_common(parts @ slopes + offset, is_common)
+    knots, inverse = np.unique(np.ceil(scores / _STEP - 1e-6), return_inverse=True)
+    knots = np.append(knots, knots[-1] + 1) * _STEP
+    # A new row has the chance of one more row to lie beyond the last.
+    total = weight.sum() + np.median(weight)
+    levels = np.append(0, np.cumsum(np.bincount(inverse, weight))) / total
+    return Scale(
+        slopes=slopes,
+        offset=offset,
+        knots=knots,
+        levels=levels,
+        midpoint=_MIDPOINT,
+        steepness=_STEEPNESS,
+    )
+
+
+def combine(scale: Scale, parts: NDArray, is_common: NDArray) -> NDArray:
+    """Return each row's combined score."""
+    return _cap_common(parts @ scale["slopes"] + scale["offset"], is_common)
+
+
+def percentile(scale: Scale, scores: NDArray) -> NDArray:
+    """Return the share of familiar rows below each score; it rises beyond the last."""
+    knots, levels = scale["knots"], scale["levels"]
+    beyond = np.maximum(scores - knots[-1], 0)
+    return np.interp(scores, knots, levels) + (1 - levels[-1]) * beyond / (1 + beyond)
+
+
+def widen(
+    scale: Scale, lower: NDArray, upper: NDArray, scores: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Mix each set with the vacuous one, the more so the more novel its row.
+
+    The odds of the mixture also rise when no class is plausible. The mixture would
+    otherwise leave such a row's uncertainty to be read as aleatoric, and rank it as
+    more familiar than a confident row at the same distance.
+    """
+    log_odds = scale["steepness"] * (scores - scale["midpoint"])
+    log_odds -= 2 * np.log(upper.max(axis=1))
+    return mix_with_vacuous(lower, upper, expit(log_odds)[:, None])
+
+
+def carry_over(values: NDArray, seen: NDArray, unseen: NDArray) -> NDArray:
+    """Shift scores of rows that a model was fitted on to those of rows it never saw.
+
+    `seen` and `unseen` are samples of each kind. A value keeps its rank.
+    """
+    levels = np.linspace(0.02, 0.98, 25)
+    source, target = np.quantile(seen, levels), np.quantile(unseen, levels)
+    return values + np.interp(values, source, target - source)
+
+
+def _cap_common(scores: NDArray, is_common: NDArray) -> NDArray:
+    """Put common rows below the median, however isolated, and keep their order."""
+    return np.where(is_common, -np.logaddexp(0, -scores), scores)
+
+
+def _origin_and_unit(values: NDArray) -> tuple[NDArray, NDArray]:
+    median, high = np.quantile(values, [0.5, 0.95], axis=0)
+    return median, np.maximum(high - median, _SMALLEST_UNIT)
