@@ -10,15 +10,16 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from .._utils.mixture import mixture_weights
-from .._utils.numerics import clip_proba
 from ..metrics import get_scorer, get_scorer_names
 from ._comparison.candidates import check_candidates, default_candidates
 from ._comparison.folds import selection_folds
 from ._comparison.trials import HeldOut, run_trial
-from ._core.base import BaseCalibrator, CalibrationRows
+from ._core.base import BaseCalibrator
 from ._core.docs import fill_docstring
-from ._core.inner import InnerData, raw_logits
-from ._core.scores import Scores
+from ._core.inner import InnerData
+from ._core.reader import RawLogits
+from ._core.rows import CalibrationRows
+from ._core.steps import Chain, Clip, Mixture, Step
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
@@ -186,11 +187,9 @@ class CalibratorCV(BaseCalibrator):
         notes[names[scores.argmax()]] = "best score"
         self.cv_results_ = held_out.table(list(candidates), names, shares, notes)
 
-    def _apply_map(self, scores: Scores) -> NDArray:
-        logits, proba = raw_logits(scores), np.zeros(scores.values.shape)
-        for name, share in self.weights_.items():
-            proba += share * self.calibrators_[name].predict_proba(logits)
-        return clip_proba(proba)
+    def _describe_map(self) -> Step:
+        members = [self.calibrators_[name]._score_steps() for name in self.weights_]
+        return Chain(RawLogits(), Mixture(members, [*self.weights_.values()]), Clip())
 
 
 def _blend(likelihood: NDArray, weight: NDArray) -> NDArray:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._meta.folds import Split, resolve_splits
 from ..._utils.warnings import quiet
-from .._core.base import CalibrationRows
+from .._core.rows import CalibrationRows
 
 # Leave-one-out and its like are merged into half this many folds.
 _MAX_FOLDS = 20

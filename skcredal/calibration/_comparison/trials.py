@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from ..._meta.folds import Split
 from ..._utils.numerics import at_labels
 from .._core.base import BaseCalibrator
-from .._core.inner import InnerData
+from .._core.inner import InnerData, predict_inner
 
 
 class Trial(NamedTuple):
@@ -30,9 +30,9 @@ def run_trial(
     """Fit a candidate on one side of a fold, and predict the other."""
     train, test = fold
     start = perf_counter()
-    model = data.fit(candidate, train)
+    model = data.take(train).fit(candidate)
     seconds = perf_counter() - start
-    proba = model.predict_proba(data.logits[test])
+    proba = predict_inner(model, data.logits[test])
     likelihood = np.maximum(at_labels(proba, data.y[test]), np.finfo(np.float64).eps)
     return Trial(likelihood, proba if keep_proba else None, seconds)
 

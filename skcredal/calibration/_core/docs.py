@@ -6,7 +6,8 @@ PARTS = {
     "estimator": """\
 estimator : classifier, "logits" or "probabilities"
     Where the scores come from. A classifier is scored out of fold by `cv` and then
-    refitted on all rows. A :class:`~sklearn.frozen.FrozenEstimator` is scored once.
+    refitted on all rows, unless `ensemble` is set. The map keeps its ranking. A
+    :class:`~sklearn.frozen.FrozenEstimator` is scored once.
     With a string, `X` holds the scores themselves: shape (n_samples, n_classes), or
     (n_samples,) for the second of two classes.""",
     "shared": """\
@@ -42,7 +43,10 @@ map_index_ : ndarray of shape (n_classes,) or (1,)
 classes_ : ndarray of shape (n_classes,)
     The sorted labels, which is the order of every output's columns.
 estimator_ : classifier
-    The fitted classifier, unless the scores are precomputed.
+    The fitted classifier, unless the scores are precomputed or `ensemble` is set.
+estimators_ : list of classifiers
+    With `ensemble`, the classifier of each fold. The prediction is the softmax of
+    their mean calibrated log-probability.
 """
     + FEATURES,
 }

@@ -1,14 +1,21 @@
 """Calibrators that another calibrator fits on its own scores."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
 
-from ..._utils.chunks import stack_chunks
+from ..._meta.folds import Split, resolve_splits
+from ..._utils.chunks import row_chunks, stack_chunks
+from ..._utils.probabilities import BASE_TOLERANCE
+from ..._utils.sklearn_compat import check_parameters
 from ..._utils.warnings import quiet
 from .base import BaseCalibrator, name_inner_columns
+from .floor import fit_floor
+from .reader import ScoreReader
+from .rows import CalibrationRows
 from .scores import Scores
 
 
@@ -16,6 +23,7 @@ def check_on_logits(calibrator: Any, name: str) -> None:
     """Refuse anything but a calibrator, or chain of them, that takes logits."""
     source = calibrator
     while isinstance(source, BaseCalibrator) and source.classes is None:
+        check_parameters(source)
         source = source.estimator
     if source is calibrator or not (isinstance(source, str) and source == "logits"):
         raise ValueError(
@@ -49,18 +57,68 @@ class InnerData(NamedTuple):
         log_floor = scores.log_floor if scores.add_floor else None
         return cls(raw_logits(scores), y, weight, log_floor, groups)
 
-    def fit(
-        self, calibrator: BaseCalibrator, rows: Any = slice(None)
-    ) -> BaseCalibrator:
-        """Fit a clone on some rows. Its classes are the column indices."""
-        model = name_inner_columns(calibrator, np.arange(self.logits.shape[1]))
+    def take(self, rows: NDArray) -> Self:
+        """Return some of the rows."""
         groups = None if self.groups is None else self.groups[rows]
-        # The weights have been routed this far, so no request for them is needed.
-        with quiet(), config_context(enable_metadata_routing=False):
-            return model._fit(
-                self.logits[rows],
-                self.y[rows],
-                self.weight[rows],
-                {"groups": groups},
-                self.log_floor,
-            )
+        return self._replace(
+            logits=self.logits[rows],
+            y=self.y[rows],
+            weight=self.weight[rows],
+            groups=groups,
+        )
+
+    def fit(
+        self,
+        calibrator: BaseCalibrator,
+        fitted: dict[int, BaseCalibrator] | None = None,
+    ) -> BaseCalibrator:
+        """Fit a clone, whose classes are the column indices.
+
+        The outer fit has checked the data and warned of it, so neither is repeated.
+        Chains that start with the same object share its clone through `fitted`.
+        """
+        fitted = {} if fitted is None else fitted
+        if id(calibrator) not in fitted:
+            model = name_inner_columns(calibrator, np.arange(self.logits.shape[1]))
+            # The weights have been routed this far, so no request for them is needed.
+            with quiet(), config_context(enable_metadata_routing=False):
+                if isinstance(model.estimator, str):
+                    self._fit_stage(model, None)
+                elif isinstance(model.cv, str):
+                    self._fit_stage(model, self.fit(calibrator.estimator, fitted))
+                else:
+                    model.fit(self.logits, self.y, self.weight, groups=self.groups)
+            fitted[id(calibrator)] = model
+        return fitted[id(calibrator)]
+
+    def _fit_stage(self, model: BaseCalibrator, inner: BaseCalibrator | None) -> None:
+        """Fit a map to the logits, or to what a fitted calibrator makes of them."""
+        y, weight, classes = self.y, self.weight, np.arange(self.logits.shape[1])
+        if inner is None:
+            reader, values = ScoreReader(None, classes, True), self.logits
+        else:
+            reader = ScoreReader("predict_proba", classes, False, BASE_TOLERANCE)
+            model.estimator_, values = inner, predict_inner(inner, self.logits)
+        scores = reader.as_step()(values)
+        if inner is None and self.log_floor is not None:
+            scores = replace(scores, log_floor=self.log_floor, add_floor=True)
+        else:
+            scores = fit_floor(scores, y, weight)
+        model.classes_, model.n_features_in_ = classes, len(classes)
+        model._reader_ = reader.with_floor_of(scores)
+
+        def get_splits() -> list[Split]:
+            cv = 5 if isinstance(model.cv, str) else model.cv
+            return resolve_splits(cv, self.logits, y, weight, {"groups": self.groups})
+
+        position = np.arange(len(y))
+        model._fit_rows(
+            CalibrationRows(scores, y, weight, position, get_splits, self.groups)
+        )
+
+
+def predict_inner(calibrator: BaseCalibrator, logits: NDArray) -> NDArray:
+    """Return an inner calibrator's probabilities for logits that need no check."""
+    steps, (n_rows, n_classes) = calibrator._score_steps(), logits.shape
+    chunks = (steps(logits[rows]) for rows in row_chunks(n_rows, 64 * n_classes))
+    return stack_chunks(chunks, n_rows)

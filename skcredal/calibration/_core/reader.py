@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ..._meta.responses import classifier_proba
 from ..._utils.probabilities import as_score_matrix, sum_tolerance
 from ..._utils.validation import label_codes
-from .scores import Scores, read_scores
+from .scores import Scores, any_zero, as_two_columns, check_scores, join_scores
+from .steps import Step
 
 
 class Response(NamedTuple):
@@ -18,6 +19,46 @@ class Response(NamedTuple):
     values: NDArray
     columns: NDArray
     rows: NDArray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class AsScores(Step):
+    """Take an array as `Scores`, unchecked.
+
+    Two classes may come as one column. Their logits are centred, and their
+    probabilities normalised.
+
+    Attributes
+    ----------
+    is_logits, log_floor, add_floor : as in `Scores`.
+    order : the input column of each sorted class, if they differ. Only while fitting,
+        -1 marks a class that a fold's model lacks.
+    """
+
+    is_logits: bool
+    log_floor: float
+    add_floor: bool
+    order: NDArray | None = None
+
+    def __call__(self, x: NDArray, has_zeros: bool | None = None) -> Scores:
+        if has_zeros is None:
+            has_zeros = any_zero(x, self.is_logits)
+        if x.shape[1] <= 2:
+            x = as_two_columns(x, self.is_logits, has_zeros)
+            has_zeros = has_zeros if self.is_logits else any_zero(x, False)
+        if self.order is not None:
+            x = x.take(self.order, axis=1)
+            x[:, self.order < 0] = -np.inf if self.is_logits else 0
+            has_zeros |= bool(self.order.min() < 0)
+        return Scores(x, self.is_logits, has_zeros, self.log_floor, self.add_floor)
+
+
+@dataclass(frozen=True, eq=False)
+class RawLogits(Step):
+    """Turn `Scores` into logits or log-probabilities, with -inf for a zero."""
+
+    def __call__(self, x: Scores) -> NDArray:
+        return x.values if x.is_logits else x.raw_log_proba()
 
 
 @dataclass(frozen=True)
@@ -60,21 +101,26 @@ class ScoreReader:
         A fold's model may know only some `columns`; the others become zeros.
         """
         name = _score_name(self.method)
-        scores = read_scores(values, self.is_logits, self.tolerance, name, first_row)
-        columns = self.columns if columns is None else columns
-        scores = _align(scores, columns, np.sort(self.columns))
-        return replace(scores, log_floor=self.log_floor, add_floor=self.add_floor)
+        has_zeros = check_scores(
+            values, self.is_logits, self.tolerance, name, first_row
+        )
+        step = self.as_step() if columns is None else self._step_for(columns)
+        return step(values, has_zeros)
 
     def pool(self, responses: list[Response]) -> Scores:
         """Check and join the scores of several models."""
-        parts = [self.read(part.values, columns=part.columns) for part in responses]
-        if len(parts) == 1:
-            return parts[0]
-        return replace(
-            parts[0],
-            values=np.concatenate([part.values for part in parts]),
-            has_zeros=any(part.has_zeros for part in parts),
-        )
+        return join_scores([self.read(r.values, columns=r.columns) for r in responses])
+
+    def as_step(self) -> AsScores:
+        """Return what `read` does, without its checks."""
+        return self._step_for(self.columns)
+
+    def _step_for(self, columns: NDArray) -> AsScores:
+        order = None
+        if len(columns) < len(self.columns) or (columns[1:] < columns[:-1]).any():
+            order = np.full(len(self.columns), -1)
+            order[label_codes(columns, np.sort(self.columns))] = range(len(columns))
+        return AsScores(self.is_logits, self.log_floor, self.add_floor, order)
 
 
 def respond(method: str, model: Any, X: Any) -> NDArray:
@@ -99,14 +145,3 @@ def check_width(values: NDArray, n_classes: int, name: str) -> None:
 
 def _score_name(method: str | None) -> str:
     return "X" if method is None else f"the classifier's {method}"
-
-
-def _align(scores: Scores, columns: NDArray, classes: NDArray) -> Scores:
-    if np.array_equal(columns, classes):
-        return scores
-    fill = -np.inf if scores.is_logits else 0
-    values = np.full((len(scores), len(classes)), fill, dtype=scores.values.dtype)
-    values[:, label_codes(columns, classes)] = scores.values
-    return Scores(
-        values, scores.is_logits, scores.has_zeros or len(columns) < len(classes)
-    )

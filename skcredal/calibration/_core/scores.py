@@ -10,9 +10,12 @@ from numpy.typing import DTypeLike, NDArray
 from ..._utils.chunks import row_chunks
 from ..._utils.numerics import log_softmax, row_max, row_sum, softmax
 from ..._utils.probabilities import check_probability_rows, normalize_rows
+from ..._utils.warnings import warn
 
 # Masks are often written as the most negative float; such a logit is a zero.
 _HUGE = 1e30
+_HALVES = np.array([[-0.5], [0.5]])
+_SIGNS = 2 * _HALVES
 
 
 @dataclass(frozen=True)
@@ -99,8 +102,7 @@ class Scores:
         """Return each class's log-odds against the rest, without forming 1 - p."""
         logs = self.logits()
         if self.n_classes == 2:
-            second = logs[:, 1] - logs[:, 0]
-            return np.stack([-second, second]).T
+            return (_SIGNS * (logs[:, 1] - logs[:, 0])).T
         total: Any
         if self.is_logits:
             logs -= row_max(logs)
@@ -122,10 +124,10 @@ class Scores:
         return logs
 
 
-def read_scores(
+def check_scores(
     values: NDArray, is_logits: bool, tolerance: float, name: str, first_row: int = 0
-) -> Scores:
-    """Check a matrix of scores; one column is the second of two classes."""
+) -> bool:
+    """Check a matrix of scores, and say whether any stands for a probability of 0."""
     has_zeros = False
     for rows in row_chunks(len(values), 16 * values.shape[1]):
         chunk, start = values[rows], first_row + rows.start
@@ -134,21 +136,39 @@ def read_scores(
         else:
             check_probability_rows(chunk, name, tolerance, start)
             has_zeros |= bool(chunk.min() <= 0)
-    if values.shape[1] > 2:
-        return Scores(values, is_logits, has_zeros)
+    return has_zeros
+
+
+def any_zero(values: NDArray, is_logits: bool) -> bool:
+    """Say whether any checked score stands for a probability of 0."""
+    return bool(values.min() < -_HUGE if is_logits else values.min() <= 0)
+
+
+def as_two_columns(values: NDArray, is_logits: bool, has_zeros: bool) -> NDArray:
+    """Write the scores of two classes in one way, from one column or two."""
     if not is_logits:
-        values = normalize_rows(np.asfortranarray(values))
-        return Scores(values, False, bool(values.min() <= 0))
+        return normalize_rows(np.asfortranarray(values))
     # Centred logits make the three ways to write two classes, and both orders of
     # the labels, the same.
     second = values[:, -1].astype(np.float64)
     if values.shape[1] == 2:
         second -= values[:, 0]
-    values = np.stack([second / -2, second / 2]).T
+    values = (_HALVES * second).T
     if has_zeros:
         values[second < -_HUGE / 2] = 0, -np.inf
         values[second > _HUGE / 2] = -np.inf, 0
-    return Scores(values, True, has_zeros)
+    return values
+
+
+def join_scores(parts: list[Scores]) -> Scores:
+    """Stack scores that are read alike."""
+    if len(parts) == 1:
+        return parts[0]
+    return replace(
+        parts[0],
+        values=np.concatenate([part.values for part in parts]),
+        has_zeros=any(part.has_zeros for part in parts),
+    )
 
 
 def _check_logits(logits: NDArray, name: str, first_row: int) -> bool:
@@ -170,9 +190,23 @@ def _check_logits(logits: NDArray, name: str, first_row: int) -> bool:
     return True
 
 
-def look_like_probabilities(values: NDArray) -> bool:
-    """Say whether every row is non-negative and sums to 1."""
-    return values.shape[1] > 1 and all(
-        chunk.min() >= 0 and (np.abs(row_sum(chunk) - 1) < 1e-2).all()
-        for chunk in (values[:16], values)
+def warn_if_probabilities(logits: NDArray) -> None:
+    """Warn if what should be logits is all probabilities, beyond chance."""
+    n_rows, n_columns = logits.shape
+    if n_rows < (2 if n_columns > 1 else 20):
+        return
+    for chunk in (logits[:16], logits):
+        is_within = chunk.min() >= 0 and chunk.max() <= 1.01
+        if not is_within or (n_columns > 1 and np.abs(row_sum(chunk) - 1).max() > 1e-2):
+            return
+    if n_columns > 1:
+        evidence = 'Every row of these "logits" is non-negative and sums to 1'
+    elif np.ptp(logits) > 0:
+        evidence = 'All these "logits" lie between 0 and 1'
+    else:
+        return
+    warn(
+        f"{evidence}, so they look like probabilities. If they are, fit with "
+        'estimator="probabilities". A map that was fitted on logits needs logits, '
+        "such as the classifier's decision_function."
     )

@@ -11,11 +11,12 @@ from ..._meta.unwrap import final_estimator
 from ..._utils.probabilities import as_score_matrix
 from ..._utils.validation import (
     check_class_names,
+    describe_classes,
     sorted_classes,
+    warn_if_numerals,
 )
-from ..._utils.warnings import warn
 from .reader import Response, check_width, respond
-from .scores import look_like_probabilities
+from .scores import warn_if_probabilities
 
 PRECOMPUTED = ("logits", "probabilities")
 
@@ -48,11 +49,8 @@ def respond_in_fit(method: str, model: Any, X: Any) -> NDArray:
 def precomputed_response(X: Any, y: NDArray, classes: Any, is_logits: bool) -> Response:
     """Read scores that were computed elsewhere, and name their columns."""
     values = as_score_matrix(X, "X")
-    if is_logits and look_like_probabilities(values):
-        warn(
-            'Every row of these "logits" is non-negative and sums to 1, so they look '
-            'like probabilities. If they are, use estimator="probabilities".'
-        )
+    if is_logits:
+        warn_if_probabilities(values)
     if classes is not None:
         columns = check_class_names(classes, "classes")
         check_width(values, len(columns), "X")
@@ -64,19 +62,28 @@ def precomputed_response(X: Any, y: NDArray, classes: Any, is_logits: bool) -> R
             "classes. Pass `classes` to name the class of each column."
         )
     check_width(values, len(columns), "X")
+    check_column_order(X, columns)
+    return Response(values, columns)
+
+
+def check_column_order(X: Any, columns: NDArray) -> None:
+    """Look for signs that unnamed score columns are not in the classes' order."""
     header, names = list(map(str, getattr(X, "columns", ()))), list(map(str, columns))
     if header != names and sorted(header) == sorted(names):
         raise ValueError(
-            f"The columns of X are named after the classes, but in the order {header}, "
-            "not sorted. Pass `classes` to name the class of each column."
+            "The columns of X are named after the classes, but in the order "
+            f"{describe_classes(header)}, not sorted. Pass `classes` to name the class "
+            "of each column."
         )
-    return Response(values, columns)
+    if header != names:
+        warn_if_numerals(columns, "classes")
 
 
 def check_named_classes(named: Any, columns: NDArray) -> None:
     """Refuse a `classes` option that contradicts the wrapped classifier."""
     if named is not None and set(check_class_names(named, "classes")) != set(columns):
         raise ValueError(
-            f"classes={list(named)} differs from the classifier's {columns.tolist()}. "
-            "Leave it out: it only names the columns of precomputed scores."
+            f"classes={describe_classes(named)} differs from the classifier's "
+            f"{describe_classes(columns)}. Leave it out: it only names the columns of "
+            "precomputed scores."
         )
