@@ -14,7 +14,8 @@ from ..metrics import get_scorer, get_scorer_names
 from ._comparison.candidates import check_candidates, default_candidates
 from ._comparison.folds import selection_folds
 from ._comparison.trials import HeldOut, run_trial
-from ._core.base import BaseCalibrator
+from ._core.base import BaseCalibrator, chain_start
+from ._core.checks import PROBABILITY, check_numbers
 from ._core.docs import fill_docstring
 from ._core.inner import InnerData
 from ._core.reader import RawLogits
@@ -186,6 +187,24 @@ class CalibratorCV(BaseCalibrator):
         notes[self.best_name_] = "chosen: simpler, and within 0.2% of the best score"
         notes[names[scores.argmax()]] = "best score"
         self.cv_results_ = held_out.table(list(candidates), names, shares, notes)
+
+    def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
+        attributes = super()._exported_attributes(with_intervals)
+        attributes.pop("cv_results_", None)  # It holds timings, which never repeat.
+        return attributes
+
+    def _check_loaded(self) -> None:
+        shares = np.array([*self.weights_.values()])
+        check_numbers("weights_", shares, (None,), PROBABILITY)
+        if abs(shares.sum() - 1) > 1e-9:
+            raise ValueError("weights_ must sum to 1")
+        for name in [self.best_name_, *self.weights_]:
+            member = self.calibrators_[name]
+            has_all = member.classes_.tolist() == [*range(len(self.classes_))]
+            if not has_all or chain_start(member).estimator != "logits":
+                raise ValueError(
+                    f"the calibrator {name!r} must map logits of every class"
+                )
 
     def _describe_map(self) -> Step:
         members = [self.calibrators_[name]._score_steps() for name in self.weights_]

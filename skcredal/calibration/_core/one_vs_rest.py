@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .base import BaseCalibrator
 from .binary import BinaryProblems
+from .fold_models import pool_one_vs_rest
 from .scores import Scores
 from .steps import (
     BothColumns,
@@ -162,4 +163,4 @@ class OneVsRestCalibrator(BaseCalibrator):
         ndarray of shape (n_samples, n_classes)
             The output of each class's map. Rows need not sum to 1.
         """
-        return self._map_scores(X, self._one_vs_rest)
+        return self._map_scores(X, self._one_vs_rest, pool_one_vs_rest)
