@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from skcredal._meta.hashing import hash_rows
+from skcredal._meta.repeats import row_identities
 
 MIXED = [[1, "a", True], [None, "b", False], [3, None, False]]
 
@@ -44,3 +45,14 @@ def test_the_hash_that_stored_models_rely_on_is_kept():
         13781693241305838924,
         3553235185941854913,
     ]
+
+
+def test_rows_that_are_loaded_on_demand_are_not_read():
+    class Dataset:
+        shape = (3, 2)
+
+        def __array__(self):
+            raise AssertionError("The rows were read.")
+
+    assert len(set(hash_rows(Dataset()))) == 1
+    assert len(set(row_identities(Dataset()))) == 3

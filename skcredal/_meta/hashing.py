@@ -91,13 +91,25 @@ def _from_list(rows: list | tuple) -> NDArray:
     return np.fromiter(rows, object)
 
 
+def is_in_memory(X: Any) -> bool:
+    """Tell rows that are at hand from those loaded on demand, as a dataset's are."""
+    if isinstance(X, dict) and not sparse.issparse(X):
+        return all(map(is_in_memory, X.values()))
+    return (
+        isinstance(to_numpy(X), np.ndarray | list | tuple)
+        or sparse.issparse(X)
+        or nw.dependencies.is_into_dataframe(X)
+        or nw.dependencies.is_into_series(X)
+    )
+
+
 def hash_rows(X: Any) -> NDArray[np.uint64]:
     """Hash the rows of an array, frame, sparse matrix, list, or a dict of those.
 
     Rows that are loaded on demand are not read for this, and all get 0.
     """
     if isinstance(X, dict) and not sparse.issparse(X):
-        return hash_rows(np.column_stack([hash_rows(X[key]) for key in sorted(X)]))
+        return hash_rows(np.column_stack([hash_rows(X[k]) for k in sorted(X.keys())]))
     X, n_rows = to_numpy(X), num_rows(X)
     hashes = np.zeros(n_rows, dtype=np.uint64)
     if sparse.issparse(X):
@@ -107,7 +119,7 @@ def hash_rows(X: Any) -> NDArray[np.uint64]:
         frame = nw.from_native(X)
         for index, column in enumerate(frame.iter_columns()):
             hashes += _hash_cells(column.to_numpy(), index)
-    elif isinstance(X, list | tuple) or hasattr(X, "__array__"):
+    elif is_in_memory(X):
         X = _from_list(X) if isinstance(X, list | tuple) else np.asarray(X)
         width = X.size // n_rows
         for rows in gen_batches(n_rows, 1 + 2**15 // (1 + width)):

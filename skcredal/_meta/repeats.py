@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .hashing import hash_rows
+from .._utils.validation import num_rows
+from .hashing import hash_rows, is_in_memory
 
 # Equal rows that are not copies are the commonest values of discrete columns. They
 # give themselves away by being few and large sets, or by their differing labels.
@@ -26,9 +27,8 @@ def row_identities(X: Any) -> NDArray[np.intp]:
     `X` is an array, frame, sparse matrix, list, or a dict of those. Rows that are
     loaded on demand are not read just to compare them, and count as distinct.
     """
-    is_in_memory = isinstance(X, dict | list | tuple) or hasattr(X, "shape")
-    if not (is_in_memory or hasattr(X, "__array__")):
-        return np.arange(len(X))
+    if not is_in_memory(X):
+        return np.arange(num_rows(X))
     return _number_in_order(hash_rows(X))
 
 
