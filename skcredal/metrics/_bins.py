@@ -72,17 +72,20 @@ class Bins(NamedTuple):
     """The bin of each row."""
 
 
-def fill_bins(forecasts: Forecasts, n_bins: int, strategy: str) -> Bins:
-    """Sort forecasts into bins of the form (a, b]; the first also holds 0."""
-    probability, outcome, weight, _ = forecasts
+def bin_edges(forecasts: Forecasts, n_bins: int, strategy: str) -> NDArray:
+    """Return the upper edges of the bins; the last may be left out."""
     levels = np.arange(1, n_bins) / n_bins
     if strategy == "uniform":
         # The slack keeps 1 - 0.7 in the same bin as 0.3.
-        edges = levels + 1e-14
-    elif strategy == "quantile":
-        edges = weighted_quantile(probability, weight, levels)
-    else:
-        edges = np.unique(probability)
+        return levels + 1e-14
+    if strategy == "quantile":
+        return weighted_quantile(forecasts.probability, forecasts.weight, levels)
+    return np.unique(forecasts.probability)
+
+
+def fill_bins(forecasts: Forecasts, edges: NDArray) -> Bins:
+    """Sort forecasts into bins of the form (a, b]; the first also holds 0."""
+    probability, outcome, weight, _ = forecasts
     member = np.searchsorted(edges, probability)
     member = (np.cumsum(np.bincount(member) > 0) - 1)[member]
     total = np.bincount(member, weight)
@@ -96,7 +99,7 @@ def fill_bins(forecasts: Forecasts, n_bins: int, strategy: str) -> Bins:
 
 def bin_all(events: list[Forecasts], n_bins: int, strategy: str) -> list[Bins]:
     """Bin each event's forecasts, and warn once if exact bins do not suit them."""
-    binned = [fill_bins(forecasts, n_bins, strategy) for forecasts in events]
+    binned = [fill_bins(e, bin_edges(e, n_bins, strategy)) for e in events]
     n_filled = sum(len(bins.weight) for bins in binned)
     if strategy == "unique" and 2 * n_filled > sum(len(b.member) for b in binned):
         warn(

@@ -311,7 +311,7 @@ def brier_decomposition(
     scores = np.zeros(3)
     for forecasts in forecasts_of(data, "classwise"):
         probability, outcome, weight, _ = forecasts
-        ties = fill_bins(forecasts, 1, "unique")
+        ties = fill_bins(forecasts, np.unique(probability))
         fitted = isotonic_regression(ties.rate, weights=ties.weight).x[ties.member]
         versions = probability, fitted, np.average(outcome, weights=weight)
         scores += [np.average((p - outcome) ** 2, weights=weight) for p in versions]

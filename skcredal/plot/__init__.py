@@ -5,6 +5,7 @@ from ._interval import CredalIntervalDisplay
 from ._ranking import CalibratorRankingDisplay
 from ._rejection import RejectionCurveDisplay
 from ._reliability import ReliabilityDisplay
+from ._segments import WorstSegmentsDisplay
 from ._simplex import SimplexDisplay
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "RejectionCurveDisplay",
     "ReliabilityDisplay",
     "SimplexDisplay",
+    "WorstSegmentsDisplay",
 ]

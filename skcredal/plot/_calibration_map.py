@@ -4,14 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from .._meta.unwrap import final_estimator
 from .._utils.probabilities import check_probabilities
-from ..calibration import BayesianBinning, GaussianProcessCalibration
+from ..calibration import GaussianProcessCalibration
 from ..calibration._core.base import BaseCalibrator
-from ..calibration._core.one_vs_rest import OneVsRestCalibrator
 from ._common import (
     COLORS,
     GUIDE,
@@ -19,10 +17,13 @@ from ._common import (
     before_and_after,
     class_names,
     column_of,
+    is_one_column,
     model_name,
     next_style,
+    plain,
 )
 from ._docs import fill_docstring
+from ._map_curves import map_bin_edges, trace_map
 
 _MAX_POINTS = 5000
 _LATENT_INPUTS = {
@@ -30,38 +31,6 @@ _LATENT_INPUTS = {
     "logits": "Logit",
     "log_log": "-log(1 - log p)",
 }
-
-
-def _trace(calibrator: BaseCalibrator, column: int) -> tuple[NDArray, NDArray]:
-    """Follow one class's probability from 0 to 1, with the rest shared equally."""
-    n_classes, reader = len(calibrator.classes_), calibrator._reader_
-    before = np.unique(
-        np.r_[np.linspace(0, 1, 801)[1:-1], expit(np.linspace(-12, 12, 200))]
-    )
-    proba = np.outer(1 - before, np.ones(n_classes) / (n_classes - 1))
-    proba[:, column] = before
-    logits = np.log(proba)
-    logits -= logits.mean(axis=1, keepdims=True)
-    values = logits if reader.is_logits else proba
-    scores = reader.read(values, columns=calibrator.classes_)
-    if isinstance(calibrator, OneVsRestCalibrator):
-        return before, calibrator._one_vs_rest(scores)[:, column]
-    return before, calibrator._apply_map(scores)[:, column]
-
-
-def _bin_edges(calibrator: Any, column: int) -> NDArray:
-    """Return the edges of a binning method as probabilities; BBQ has no one set."""
-    if not hasattr(calibrator, "bin_edges_") or isinstance(calibrator, BayesianBinning):
-        return np.empty(0)
-    edges, n_classes = calibrator.bin_edges_, len(calibrator.classes_)
-    if isinstance(calibrator, OneVsRestCalibrator):
-        edges = edges[calibrator.map_index_[column if n_classes > 2 else 0]]
-    if getattr(calibrator, "_on_log_odds", True):
-        floor = np.exp(calibrator._reader_.log_floor) * calibrator._reader_.add_floor
-        edges = expit(edges) * (1 + n_classes * floor) - floor
-    if n_classes == 2 and not isinstance(calibrator, OneVsRestCalibrator):
-        return np.r_[1 - edges, edges]
-    return 1 - edges if n_classes == 2 and column == 0 else edges
 
 
 @fill_docstring
@@ -86,6 +55,8 @@ class CalibrationMapDisplay(Display):
         The name and outputs of the dotted line; by default the identity.
     axis_labels : tuple of str, default=None
         The labels of the two axes.
+    interval : tuple of ndarray, default=None
+        A lower and an upper bound for each point, drawn as a band.
 
     Attributes
     ----------
@@ -113,10 +84,11 @@ class CalibrationMapDisplay(Display):
         std: NDArray | None = None,
         reference: tuple[str, NDArray] | None = None,
         axis_labels: tuple[str, str] | None = None,
+        interval: tuple[NDArray, NDArray] | None = None,
     ) -> None:
         self.x, self.y, self.name, self.is_curve = x, y, name, is_curve
         self.bin_edges, self.std, self.reference = bin_edges, std, reference
-        self.axis_labels = axis_labels
+        self.axis_labels, self.interval = axis_labels, interval
 
     @fill_docstring
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
@@ -141,7 +113,7 @@ class CalibrationMapDisplay(Display):
                 "--",
                 color=COLORS[-1],
                 linewidth=1,
-                label=self.reference[0],
+                label=plain(self.reference[0]),
             )
         elif not any(line.get_label() == "Unchanged" for line in ax.lines):
             ax.plot([0, 1], [0, 1], label="Unchanged", **GUIDE)
@@ -150,19 +122,14 @@ class CalibrationMapDisplay(Display):
             if self.is_curve
             else {"linestyle": "", "markersize": 2, "alpha": 0.4}
         )
-        style = next_style(ax, **{"label": self.name, **look, **line_options})
+        style = next_style(ax, **{"label": plain(self.name), **look, **line_options})
         (self.line_,) = ax.plot(self.x, self.y, **style)
+        shade = {"color": style["color"], "alpha": 0.2, "linewidth": 0}
         if self.std is not None:
             low, high = self.y - 2 * self.std, self.y + 2 * self.std
-            ax.fill_between(
-                self.x,
-                low,
-                high,
-                color=style["color"],
-                alpha=0.2,
-                linewidth=0,
-                label="± 2 std",
-            )
+            ax.fill_between(self.x, low, high, label="± 2 std", **shade)
+        if self.interval is not None:
+            ax.fill_between(self.x, *self.interval, label="Interval", **shade)
         if self.bin_edges is not None and len(self.bin_edges):
             ax.vlines(
                 self.bin_edges,
@@ -201,6 +168,7 @@ class CalibrationMapDisplay(Display):
             If given, these rows are drawn as points. If not, the curve is the class's
             own map for a one-vs-rest calibrator. Other maps depend on all of a row's
             scores, so the other classes then share the remaining probability equally.
+            The curve of a map with intervals, such as Venn-Abers, has them as a band.
         pos_label : label, default=None
             The class to draw; by default the last for a curve, and all for points.
         latent : bool, default=True
@@ -247,13 +215,16 @@ class CalibrationMapDisplay(Display):
             return display.plot(ax, **line_options)
         column = column_of(pos_label, model.classes_)
         labels = (
-            f"Probability of class {model.classes_[column]}, before",
+            f"Probability of class {plain(model.classes_[column])}, before",
             "Probability after",
         )
+        before, after, interval = trace_map(model, column)
         display = cls(
-            *_trace(model, column),
+            before,
+            after,
             name=name,
-            bin_edges=_bin_edges(model, column),
+            bin_edges=map_bin_edges(model, column),
+            interval=interval,
             axis_labels=labels,
         )
         return display.plot(ax, **line_options)
@@ -280,7 +251,8 @@ class CalibrationMapDisplay(Display):
         labels : array-like of shape (n_classes,), default=None
             The class of each column; by default its index.
         pos_label : label, default=None
-            The class to draw; by default all, or the second of two.
+            The class to draw; by default all, or the second of two. A single column
+            of probabilities is this class's.
         name : str, default=None
             The name in the legend.
         %(ax)s
@@ -297,8 +269,12 @@ class CalibrationMapDisplay(Display):
         if x.shape != y.shape:
             raise ValueError(f"before has shape {x.shape}, but after has {y.shape}.")
         if pos_label is not None or x.shape[1] == 2:
-            column = column_of(pos_label, class_names(labels, x.shape[1]))
-            x, y = x[:, column], y[:, column]
+            x, y = (
+                full[:, 1]
+                if is_one_column(given)
+                else full[:, column_of(pos_label, class_names(labels, full.shape[1]))]
+                for given, full in ((before, x), (after, y))
+            )
         x, y = x.ravel(), y.ravel()
         if len(x) > _MAX_POINTS:
             # Most probabilities are tiny and would all land on one spot.

@@ -1,11 +1,13 @@
 """Axes, colours and inputs that the displays share."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._meta.unwrap import final_estimator, unwrap
+from .._utils.probabilities import as_score_matrix
 from .._utils.validation import check_class_names, label_codes, to_float_array
 from ..credal import CredalSet
 
@@ -13,6 +15,7 @@ from ..credal import CredalSet
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "osD^vP*"
 GUIDE = {"color": "0.45", "linestyle": ":", "linewidth": 1, "zorder": 1}
+_LABEL_WIDTH = 36
 
 
 class Display:
@@ -32,6 +35,38 @@ class Display:
             _, ax = plt.subplots(figsize=size, layout="constrained")
         self.ax_, self.figure_ = ax, ax.figure
         return ax
+
+
+def split_axes(ax: Any, side: str, share: float, **options: Any) -> Any:
+    """Give a share of an axes' room, at the "bottom" or the "right", to a new one."""
+    from mpl_toolkits.axes_grid1 import make_axes_locatable
+
+    if ax.get_subplotspec() is None:
+        size = f"{share / (1 - share):.0%}"
+        return make_axes_locatable(ax).append_axes(side, size, 0.1, **options)
+    # Unlike a divider, a grid is seen by matplotlib's layout engines.
+    split, ratios = ax.get_subplotspec().subgridspec, (1 - share, share)
+    kept, given = (
+        split(2, 1, height_ratios=ratios)
+        if side == "bottom"
+        else split(1, 2, width_ratios=ratios)
+    )
+    ax.set_subplotspec(kept)
+    return ax.figure.add_subplot(given, **options)
+
+
+def plain(name: Any) -> str:
+    """Keep matplotlib from typesetting ``$a$``, and from hiding ``_a`` in a legend."""
+    text = "" if name is None else str(name).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
+
+
+def row_label(name: Any, joint: str | None = None) -> str:
+    """Return a plain tick label, broken into lines, before each `joint` if long."""
+    text = str(name)
+    if joint is not None and len(text) > _LABEL_WIDTH:
+        text = text.replace(joint, f"\n{joint.lstrip()}")
+    return plain("\n".join(fill(line, _LABEL_WIDTH) for line in text.splitlines()))
 
 
 def next_style(ax: Any, **given: Any) -> dict[str, Any]:
@@ -66,6 +101,11 @@ def column_of(pos_label: Any, classes: NDArray) -> int:
     if pos_label is None:
         return len(classes) - 1
     return int(label_codes(np.array([pos_label]), classes, "pos_label")[0])
+
+
+def is_one_column(proba: Any) -> bool:
+    """Say whether probabilities are those of one class only."""
+    return as_score_matrix(proba, "the probabilities").shape[1] == 1
 
 
 def as_credal_set(sets: Any) -> CredalSet:

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from .._meta.responses import classifier_proba
 from .._utils.probabilities import check_probabilities
 from ..credal._predict import predict_credal_set
-from ._common import COLORS, Display, as_credal_set, class_names
+from ._common import COLORS, Display, as_credal_set, class_names, row_label
 from ._docs import fill_docstring
 
 
@@ -93,7 +93,7 @@ class CredalIntervalDisplay(Display):
             markersize=5,
             label="Prediction",
         )
-        ax.set_yticks(height, [str(label) for label in self.labels])
+        ax.set_yticks(height, [row_label(label) for label in self.labels])
         ax.set(
             xlim=(-0.02, 1.02),
             ylim=(len(height) + 0.4, -0.6),

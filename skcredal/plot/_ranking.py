@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._meta.unwrap import final_estimator
 from ..calibration import CalibratorCV
-from ._common import COLORS, Display
+from ._common import COLORS, Display, plain, row_label, split_axes
 from ._docs import fill_docstring
 
 
@@ -16,20 +16,24 @@ from ._docs import fill_docstring
 class CalibratorRankingDisplay(Display):
     """How far each of :class:`skcredal.CalibratorCV`'s candidates trails the best.
 
-    The whiskers are a standard error of that gap over the folds. Beside each bar
-    stand the candidate's score and its share of the prediction.
+    The whiskers are a standard error of that gap over the folds. The panel on the
+    right has each candidate's share of the prediction. Candidates without a score,
+    because they were left out or dropped early, come last with the reason.
 
     Parameters
     ----------
     cv_results : dict of ndarray
         The selector's `cv_results_`.
     best_name : str, default=None
-        The candidate to mark as chosen.
+        The best single candidate. It is marked as chosen only if it makes the whole
+        prediction.
 
     Attributes
     ----------
     bars_ : matplotlib.container.BarContainer
         The bars, best first.
+    weight_ax_ : matplotlib.axes.Axes
+        The axes of the shares.
     %(display)s
 
     Examples
@@ -61,42 +65,66 @@ class CalibratorRankingDisplay(Display):
             The display.
         """
         score = np.asarray(self.cv_results["mean_test_score"])
-        order = np.argsort(-score, kind="stable")[: np.isfinite(score).sum()]
+        order = np.argsort(-score, kind="stable")
         table = {
             key: np.asarray(column)[order] for key, column in self.cv_results.items()
         }
-        score, share = table["mean_test_score"], table["weight"]
-        folds = np.array(
-            [column for key, column in table.items() if key.startswith("split")]
-        )
-        error = (folds[:, :1] - folds).std(axis=0) / np.sqrt(max(len(folds) - 1, 1))
+        ax = self._set_axes(ax, (8.2, 1.2 + 0.3 * len(order)))
+        self.weight_ax_ = split_axes(ax, "right", 0.3, sharey=ax)
+        self._draw_gaps(table)
+        self._draw_weights(table["weight"])
+        names = [row_label(name) for name in table["name"]]
+        for row in np.flatnonzero(table["name"] == self.best_name):
+            names[row] += " (chosen)" if table["weight"][row] == 1 else " (best alone)"
+        ax.set_yticks(range(len(names)), names)
+        ax.set_ylim(len(names) - 0.4, -0.6)
+        return self
 
-        ax = self._set_axes(ax, (6.4, 1.2 + 0.3 * len(order)))
-        height, gap = np.arange(len(order)), score[0] - score
-        colors = [COLORS[0] if used else "0.75" for used in share > 0]
+    def _draw_gaps(self, table: dict[str, NDArray]) -> None:
+        ax, score = self.ax_, table["mean_test_score"]
+        n_scored = np.isfinite(score).sum()
+        folds = np.ma.masked_invalid(
+            [
+                column[:n_scored]
+                for key, column in table.items()
+                if key.startswith("split")
+            ]
+        )
+        lead = folds[:, :1] - folds
+        error = lead.std(axis=0) / np.sqrt(np.maximum(lead.count(axis=0) - 1, 1))
+        gap = score[0] - score[:n_scored]
         self.bars_ = ax.barh(
-            height, gap, xerr=error, color=colors, error_kw={"linewidth": 0.8}
+            range(n_scored),
+            gap,
+            xerr=error.filled(0),
+            color=[
+                COLORS[0] if share else "0.75" for share in table["weight"][:n_scored]
+            ],
+            error_kw={"linewidth": 0.8},
         )
         if gap[-1] > 10 * np.median(gap) > 0:
             # One hopeless candidate would flatten all the other bars.
             ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(gap))))
-        ax.set_yticks(
-            height,
-            [f"{n} (chosen)" if n == self.best_name else n for n in table["name"]],
-        )
+        else:
+            ax.locator_params(axis="x", nbins=4)
+        ax.set(xlim=(0, None), xlabel=f"Held-out score behind the best, {score[0]:.4f}")
+        for row, note in list(enumerate(table.get("note", [])))[n_scored:]:
+            look = {
+                "va": "center",
+                "fontsize": "small",
+                "color": "0.4",
+                "clip_on": True,
+            }
+            ax.text(0.01, row, plain(note), transform=ax.get_yaxis_transform(), **look)
+
+    def _draw_weights(self, weight: NDArray) -> None:
+        ax, used = self.weight_ax_, np.flatnonzero(weight)
+        bars = ax.barh(used, weight[used], color=COLORS[0])
+        ax.bar_label(bars, [f"{share:.0%}" for share in weight[used]], padding=3)
         ax.set(
-            xlim=(0, None),
-            ylim=(len(order) - 0.4, -0.6),
-            xlabel="Held-out score behind the best",
+            xlim=(0, 1.45 * weight.max()), xticks=[], xlabel="Share of the prediction"
         )
-        side = ax.secondary_yaxis("right")
-        side.set_yticks(
-            height,
-            [f"{s:.4f}  {w:4.0%}" for s, w in zip(score, share, strict=True)],
-            family="monospace",
-        )
-        side.set_ylabel("Score, and share of the prediction")
-        return self
+        ax.tick_params(labelleft=False)
 
     @classmethod
     @fill_docstring

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..metrics import accuracy_rejection_curve
 from ..metrics._credal import predict_labels
 from ..metrics._ranking import uncertainty_of
-from ._common import GUIDE, Display, model_name, next_style
+from ._common import GUIDE, Display, model_name, next_style, plain
 from ._docs import fill_docstring
 
 
@@ -63,7 +63,7 @@ class RejectionCurveDisplay(Display):
             self.accuracy[0], label=None if ax.lines else "Random rejection", **GUIDE
         )
         look = {
-            "label": self.name,
+            "label": plain(self.name),
             "markevery": 0.1,
             "markersize": 4,
             "drawstyle": "steps-post",

@@ -1,50 +1,21 @@
 """The reliability diagram."""
 
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._meta.responses import classifier_proba
 from .._utils.sklearn_compat import Interval, StrOptions, validate_params
-from .._utils.validation import check_labels
-from ..metrics._bins import (
-    BIN_OPTIONS,
-    Forecasts,
-    bin_all,
-    class_forecasts,
-    forecasts_of,
-)
-from ..metrics._inputs import column_classes, named_models, read_predictions
-from ..metrics._noise import redraw_rates
-from ._common import COLORS, GUIDE, Display, column_of, model_name, next_style
+from .._utils.warnings import without_repeats
+from ..metrics._bins import BIN_OPTIONS
+from ._common import COLORS, GUIDE, Display, model_name, next_style, plain
 from ._docs import fill_docstring
+from ._reliability_axes import count_axes, draw_counts, set_scale
+from ._reliability_curves import SCALES, Curve, make_curves, read_events, spans_around
 
-_N_REDRAWS = 300
-
-
-class Curve(NamedTuple):
-    """One line of the diagram, with an entry for each bin that holds rows."""
-
-    name: str
-    forecast: NDArray
-    rate: NDArray
-    weight: NDArray
-    band: NDArray | None
-
-
-def _curve(
-    name: str, forecasts: Forecasts, n_bins: int, strategy: str, level: float | None
-) -> Curve:
-    (bins,) = bin_all([forecasts], n_bins, strategy)
-    band = None
-    if level is not None:
-        rates = redraw_rates(forecasts, bins, _N_REDRAWS, np.random.RandomState(0))
-        band = np.quantile(rates, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    error = np.average(np.abs(bins.rate - bins.forecast), weights=bins.weight)
-    label = f"{name} (ECE {error:.3f})" if name else f"ECE {error:.3f}"
-    return Curve(label, bins.forecast, bins.rate, bins.weight, band)
+_CROWDED = {"color": COLORS[0], "marker": "", "alpha": 0.3, "linewidth": 0.8}
 
 
 @fill_docstring
@@ -63,6 +34,11 @@ class ReliabilityDisplay(Display):
         frequency, the count, and the band as a pair of arrays or None.
     event : str, default="the event"
         What the probabilities are of, for the axis label.
+    scale : {"linear", "log", "logit"}, default="linear"
+        The scale of both axes. ``"log"`` suits a rare event, and ``"logit"`` spreads
+        out both ends. On those, a triangle at the edge marks a frequency of 0 or 1.
+    bin_spans : list of ndarray of shape (2, n_filled), default=None
+        For each line, where its bins begin and end; by default halfway to the next.
 
     Attributes
     ----------
@@ -80,27 +56,16 @@ class ReliabilityDisplay(Display):
     array([0., 1.])
     """
 
-    def __init__(self, curves: list[Any], *, event: str = "the event") -> None:
-        self.curves = curves
-        self.event = event
-
-    @staticmethod
-    def _count_axes(ax: Any) -> Any:
-        """Return the histogram under `ax`, which an earlier display may have made."""
-        from mpl_toolkits.axes_grid1 import make_axes_locatable
-
-        label = f"counts of {id(ax)}"
-        for other in ax.figure.axes:
-            if other.get_label() == label:
-                return other
-        ax.tick_params(labelbottom=False)
-        options = {"sharex": ax, "label": label}
-        if ax.get_subplotspec() is None:
-            return make_axes_locatable(ax).append_axes("bottom", "22%", 0.1, **options)
-        # Unlike a divider, a grid is seen by matplotlib's layout engines.
-        top, bottom = ax.get_subplotspec().subgridspec(2, 1, height_ratios=(4, 1))
-        ax.set_subplotspec(top)
-        return ax.figure.add_subplot(bottom, **options)
+    def __init__(
+        self,
+        curves: list[Any],
+        *,
+        event: str = "the event",
+        scale: str = "linear",
+        bin_spans: list[NDArray] | None = None,
+    ) -> None:
+        self.curves, self.event = curves, event
+        self.scale, self.bin_spans = scale, bin_spans
 
     @fill_docstring
     def plot(self, ax: Any = None, **line_options: Any) -> Self:
@@ -117,43 +82,66 @@ class ReliabilityDisplay(Display):
         self : object
             The display.
         """
+        if self.scale not in SCALES:
+            raise ValueError(f"scale must be one of {[*SCALES]}, got {self.scale!r}.")
         ax = self._set_axes(ax, (5.4, 5.6))
+        self.count_ax_, self.lines_ = count_axes(ax), []
+        curves = [
+            Curve(name, *map(np.asarray, rest), band)
+            for name, *rest, band in self.curves
+        ]
+        values = np.concatenate([np.r_[curve.forecast, curve.rate] for curve in curves])
+        ends = set_scale(ax, self.scale, values)
+        diagonal = (0, 1) if self.scale == "linear" else (1e-12, 1 - 1e-12)
+        if not any(line.get_label() == "Perfect" for line in ax.lines):
+            ax.plot(diagonal, diagonal, label="Perfect", **GUIDE)
+
+        styles = []
+        for index, curve in enumerate(curves):
+            look = {"markersize": 4, "label": plain(curve.name)}
+            style = next_style(ax, **look | line_options)
+            if len(curves) > len(COLORS):
+                style |= _CROWDED | {
+                    "label": None if index else f"{len(curves)} curves"
+                }
+                curve = curve._replace(band=None)
+            self._draw_curve(curve, style, ends)
+            styles.append(style)
+        spans = self.bin_spans or [spans_around(curve.forecast) for curve in curves]
+        counts = [curve.weight for curve in curves]
+        draw_counts(self.count_ax_, spans, counts, styles, self.scale)
+        self.count_ax_.set_xlabel(f"Predicted probability of {plain(self.event)}")
+        ax.set_ylabel("Observed frequency")
+        self._add_legend()
+        return self
+
+    def _draw_curve(self, curve: Curve, style: dict, ends: tuple[float, float]) -> None:
+        ax, color = self.ax_, style["color"]
+        x, y = np.clip([curve.forecast, curve.rate], *ends)
+        self.lines_ += ax.plot(x, y, **style)
+        if curve.band is not None:
+            shade = {"color": color, "alpha": 0.15, "linewidth": 0, "gid": "band"}
+            ax.fill_between(x, *np.clip(curve.band, *ends), **shade)
+        for rate, marker in ((0, "v"), (1, "^")):
+            is_off = (curve.rate == rate) & (y != rate)
+            if is_off.any() and style["marker"]:
+                look = {"facecolor": "white", "edgecolor": color, "gid": marker}
+                ax.scatter(x[is_off], y[is_off], 60, marker=marker, zorder=3, **look)
+
+    def _add_legend(self) -> None:
+        """List what is on the axes, also from earlier displays."""
+        from matplotlib.lines import Line2D
         from matplotlib.patches import Patch
 
-        self.count_ax_, self.lines_ = self._count_axes(ax), []
-        if not any(line.get_label() == "Perfect" for line in ax.lines):
-            ax.plot([0, 1], [0, 1], label="Perfect", **GUIDE)
-        is_crowded = len(self.curves) > len(COLORS)
-        for index, (name, forecast, rate, count, band) in enumerate(self.curves):
-            style = next_style(ax, **{"markersize": 4, "label": name, **line_options})
-            if is_crowded:
-                label = f"{len(self.curves)} curves" if index == 0 else None
-                style |= {
-                    "color": COLORS[0],
-                    "marker": "",
-                    "alpha": 0.3,
-                    "linewidth": 0.8,
-                    "label": label,
-                }
-            self.lines_ += ax.plot(forecast, rate, **style)
-            shade = {"color": style["color"], "linewidth": 0}
-            if band is not None and not is_crowded:
-                ax.fill_between(forecast, *band, alpha=0.15, **shade)
-            width = min(0.04, 0.7 / len(forecast))
-            self.count_ax_.bar(
-                forecast, count, width, alpha=0.1 if is_crowded else 0.5, **shade
-            )
-        ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="Observed frequency")
-        handles, _ = ax.get_legend_handles_labels()
-        if any(band is not None for *_, band in self.curves) and not is_crowded:
+        handles, _ = self.ax_.get_legend_handles_labels()
+        drawn = {collection.get_gid() for collection in self.ax_.collections}
+        if "band" in drawn:
             handles.append(Patch(color="0.85", label="Range if calibrated"))
-        ax.legend(handles=handles, loc="best", fontsize="small")
-        self.count_ax_.set(
-            xlabel=f"Predicted probability of {self.event}", ylabel="Rows", yscale="log"
-        )
-        self.count_ax_.set_ylim(bottom=0.5, top=2 * self.count_ax_.dataLim.ymax)
-        self.count_ax_.minorticks_off()
-        return self
+        look: dict[str, Any] = {"linestyle": "", "color": "0.3", "fillstyle": "none"}
+        for marker, label in (("v", "Frequency of 0"), ("^", "Frequency of 1")):
+            if marker in drawn:
+                handles.append(Line2D([], [], marker=marker, label=label, **look))
+        self.ax_.legend(handles=handles, loc="best", fontsize="small")
 
     @classmethod
     def from_estimator(
@@ -178,7 +166,7 @@ class ReliabilityDisplay(Display):
         name : str, default=None
             The name in the legend; by default the classifier's class.
         **options : dict
-            Arguments of :meth:`from_predictions`, such as ``kind`` and ``ax``.
+            Arguments of :meth:`from_predictions`, such as ``scale`` and ``ax``.
 
         Returns
         -------
@@ -195,6 +183,7 @@ class ReliabilityDisplay(Display):
         {
             **BIN_OPTIONS,
             "kind": [StrOptions({"auto", "top_label", "classwise", "binary"})],
+            "scale": [StrOptions(set(SCALES))],
             "band_level": [Interval(Real, 0, 1, closed="neither"), None],
         },
         prefer_skip_nested_validation=True,
@@ -211,6 +200,7 @@ class ReliabilityDisplay(Display):
         pos_label: Any = None,
         n_bins: int = 15,
         strategy: str = "uniform",
+        scale: str = "linear",
         band_level: float | None = 0.9,
         check_sum: bool = True,
         name: str = "",
@@ -231,8 +221,12 @@ class ReliabilityDisplay(Display):
             `pos_label`. ``"auto"`` is the last if there are two classes or
             `pos_label` is given, and else the first.
         pos_label : label, default=None
-            The positive class; by default the last column.
+            The positive class; by default the last column. A single column of
+            probabilities is this class's.
         %(bins)s
+        scale : {"linear", "log", "logit"}, default="linear"
+            The scale of both axes. Bins of equal width are equal on this scale, but
+            the legend has the ECE that the metrics give.
         band_level : float or None, default=0.9
             The chance that a calibrated model's point lies in the band.
         %(check_sum)s
@@ -247,28 +241,10 @@ class ReliabilityDisplay(Display):
         ReliabilityDisplay
             The display.
         """
-        y_true = check_labels(y_true, "y_true", warn_on_column=False)
-        curves, event = [], "each class"
-        for model, proba in named_models(y_proba, name).items():
-            data = read_predictions(y_true, proba, labels, sample_weight, check_sum)
-            classes = column_classes(y_true, data.proba.shape[1], labels)
-            has_positive = len(classes) == 2 or pos_label is not None
-            if kind == "classwise":
-                names = [f"{model}: {c}" if model else str(c) for c in classes]
-                events = dict(zip(names, forecasts_of(data, kind), strict=True))
-            elif kind == "binary" or (kind == "auto" and has_positive):
-                if not has_positive:
-                    raise ValueError(
-                        f"With {len(classes)} classes, pass pos_label to pick one."
-                    )
-                column = column_of(pos_label, classes)
-                events = {model: class_forecasts(data, column)}
-                event = f"class {classes[column]}"
-            else:
-                events = {model: forecasts_of(data, "top_label")[0]}
-                event = "the top class"
-            level = band_level if len(events) <= len(COLORS) else None
-            curves += [
-                _curve(str(n), f, n_bins, strategy, level) for n, f in events.items()
-            ]
-        return cls(curves, event=event).plot(ax, **line_options)
+        with without_repeats():
+            events, event = read_events(
+                y_true, y_proba, name, labels, sample_weight, check_sum, kind, pos_label
+            )
+        curves, spans = make_curves(events, n_bins, strategy, scale, band_level)
+        display = cls(curves, event=event, scale=scale, bin_spans=spans)
+        return display.plot(ax, **line_options)

@@ -19,6 +19,7 @@ from ._common import (
     as_credal_set,
     before_and_after,
     class_names,
+    row_label,
 )
 from ._docs import fill_docstring
 
@@ -110,14 +111,14 @@ class SimplexDisplay(Display):
         names = class_names(self.labels, 3)
         ax = self._set_axes(ax, (5.2, 4.8))
         ax.fill(*_CORNERS.T, facecolor="none", edgecolor="0.2")
-        for corner, name, offset in zip(_CORNERS, names, (-12, -12, 10), strict=True):
+        for corner, name, side in zip(_CORNERS, names, (-1, -1, 1), strict=True):
             ax.annotate(
-                str(name),
+                row_label(name),
                 corner,
-                (0, offset),
+                (0, 5 * side),
                 textcoords="offset points",
                 ha="center",
-                va="center",
+                va="bottom" if side > 0 else "top",
             )
             # Between these lines the predicted class is the same.
             ax.plot(
