@@ -1,6 +1,5 @@
 """A plain description of the networks, from which they can be built again."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ from sklearn.utils import gen_batches
 from torch import nn
 
 from .._utils.chunks import row_chunks
+from ._custom.backbone import CustomBackbone, instantiate
 from ._heads import StackedHead
-from ._modules import CustomBackbone, Network, StackedMLP
-from ._runtime import seeded_global_rng
-from ._scaling import to_dense
+from ._modules import StackedMLP
+from ._network import Backbone, Network
+from ._runtime import CPU, default_device
 
 # With fewer rows at a time, reading the weights costs more than the products.
 _EFFICIENT_ROWS = 256
@@ -41,14 +41,15 @@ class Architecture:
     scaling: tuple[np.ndarray, np.ndarray] | None
     module: Callable[..., nn.Module] | None
     module_params: dict[str, Any]
-
-    @property
-    def n_networks(self) -> int:
-        """The built-in members share one network; custom ones have one each."""
-        return 1 if self.module is None else self.n_members
+    # Whether `module` takes integer ids, and the keys if it takes a dict.
+    integers: bool = False
+    input_keys: tuple[str, ...] = ()
 
     def chunks(self, n_rows: int) -> Iterator[slice]:
         """Yield slices of rows that are small enough to predict at once."""
+        if self.integers or self.input_keys:
+            # A few ids can stand for any amount of work.
+            return gen_batches(n_rows, _EFFICIENT_ROWS)
         units = 2 * max(self.widths) + 8 * self.n_classes * max(1, self.n_draws)
         # The inside of a user's module is unknown: allow for many feature maps.
         copies = 2 if self.module is None else 64
@@ -60,74 +61,24 @@ class Architecture:
     def build(self, seed: int) -> Network:
         """Build one network, on the CPU."""
         generator = torch.Generator().manual_seed(seed)
+        with default_device(CPU):
+            backbone = self._build_backbone(seed, generator)
+            head = StackedHead(
+                backbone.n_members,
+                backbone.out_features,
+                self.n_classes,
+                interval=self.interval,
+                batch_norm=self.batch_norm,
+                generator=generator,
+            )
+        return Network(backbone, head, seed)
+
+    def _build_backbone(self, seed: int, generator: torch.Generator) -> Backbone:
         dropout = (self.dropout, self.n_draws, generator)
-        backbone: StackedMLP | CustomBackbone
-        if self.module is None:
-            sizes = (*self.input_shape, *self.widths)
-            backbone = StackedMLP(self.n_members, sizes, *dropout)
-        else:
+        if self.module is not None:
             # Another seed, lest the module's weights repeat the head's draws.
-            with seeded_global_rng(seed + 1, torch.device("cpu")):
-                module = _instantiate(self.module, self.module_params)
-                _initialize_lazy_layers(module, self.input_shape)
-            backbone = CustomBackbone(module, self.widths[-1], *dropout)
-        head = StackedHead(
-            backbone.n_members,
-            backbone.out_features,
-            self.n_classes,
-            interval=self.interval,
-            batch_norm=self.batch_norm,
-            generator=generator,
-        )
-        return Network(backbone, head, self.scaling)
-
-
-def feature_width(
-    module: Callable[..., nn.Module],
-    module_params: dict[str, Any],
-    X: Any,
-    dtype: torch.dtype,
-) -> int:
-    """Try the user's module on two rows, and return the width of its features."""
-    batch = torch.tensor(to_dense(X[:2]).astype(np.float64), dtype=dtype)
-    with seeded_global_rng(0, torch.device("cpu")), torch.no_grad():
-        backbone = _instantiate(module, module_params).to(dtype).eval()
-        try:
-            features = backbone(batch)
-        except RuntimeError as error:
-            raise ValueError(
-                f"module failed on a {dtype} batch of shape {tuple(batch.shape)}: "
-                f"{error}. Check that it fits the shape of X, and pass "
-                "dtype='float32' if it only works in single precision."
-            ) from error
-    shape = tuple(features.shape) if torch.is_tensor(features) else None
-    if shape is None or len(shape) != 2 or shape[0] != len(batch):
-        raise ValueError(
-            "module must map a batch to a tensor of shape (batch, n_features), but "
-            f"for {len(batch)} rows it returned {shape or type(features).__name__}. "
-            "End it with torch.nn.Flatten, and leave out the output layer."
-        )
-    return shape[1]
-
-
-def _instantiate(module: Callable[..., nn.Module], params: dict[str, Any]) -> nn.Module:
-    """Make a backbone that shares no weights with the user's objects."""
-    if not isinstance(module, nn.Module):
-        module = module(**params)
-    elif params:
-        raise ValueError(
-            "module_params cannot be applied to a module that is already built. "
-            "Pass its class as module, or leave module_params out."
-        )
-    if not isinstance(module, nn.Module):
-        raise TypeError(
-            "module must be a torch.nn.Module, or a class or function that makes "
-            f"one, but calling it returned {type(module).__name__}."
-        )
-    return copy.deepcopy(module).cpu()
-
-
-@torch.no_grad()
-def _initialize_lazy_layers(module: nn.Module, input_shape: tuple[int, ...]) -> None:
-    if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
-        module.float().eval()(torch.zeros(2, *input_shape, dtype=torch.float32))
+            module = instantiate(self.module, self.module_params, seed + 1)
+            return CustomBackbone(module, self.widths[-1], self.integers, *dropout)
+        assert self.scaling is not None
+        sizes = (*self.input_shape, *self.widths)
+        return StackedMLP(self.n_members, sizes, self.scaling, *dropout)

@@ -11,8 +11,10 @@ from .._utils.chunks import stack_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
 from ._base import BaseNetworkEnsemble
+from ._custom.rows import identities, is_container
 from ._distance import NoveltyScorer, Views, choose_reference_rows, fit_reference, widen
 from ._docs import fill_docstring
+from ._fitting import FitData
 from ._interval import predict_bounds
 from ._loss import CreNetLoss
 
@@ -101,6 +103,10 @@ class CreNetClassifier(BaseNetworkEnsemble):
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
+        backbone_learning_rate: float | str = "auto",
+        weight_decay: float | str = "auto",
+        optimizer: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
         early_stopping: bool | str = "auto",
         batch_norm: bool = True,
         device: Any = "auto",
@@ -121,6 +127,10 @@ class CreNetClassifier(BaseNetworkEnsemble):
         self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.backbone_learning_rate = backbone_learning_rate
+        self.weight_decay = weight_decay
+        self.optimizer = optimizer
+        self.class_weight = class_weight
         self.early_stopping = early_stopping
         self.batch_norm = batch_norm
         self.device = device
@@ -136,14 +146,17 @@ class CreNetClassifier(BaseNetworkEnsemble):
     def _criterion(self) -> nn.Module:
         return CreNetLoss(self.delta)
 
-    def _finish_fit(self, X: Any, rows: np.ndarray) -> None:
+    def _finish_fit(self, data: FitData) -> None:
+        X = data.X
+
         def embed(index: np.ndarray) -> Iterator[Views]:
             for chunk in self._architecture.chunks(len(index)):
                 yield self._forward(X[index[chunk]]).views()
 
         self._reference, skip = None, None
         if self.distance_aware:
-            chosen, skip = choose_reference_rows(X, rows)
+            keys = identities(X)[:, None] if is_container(X) else X
+            chosen, skip = choose_reference_rows(keys, data.rows)
             self._reference = fit_reference(embed, chosen, scaled=self.module is None)
         parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, skip))
         self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T

@@ -15,6 +15,7 @@ from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet, Uncertainty
 from ._base import BaseNetworkEnsemble
 from ._docs import fill_docstring
+from ._fitting import FitData
 from ._loss import SoftmaxLoss
 
 _MEASURES = ("mutual_information", "entropy", "hartley")
@@ -101,6 +102,10 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         max_epochs: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",
+        backbone_learning_rate: float | str = "auto",
+        weight_decay: float | str = "auto",
+        optimizer: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
         early_stopping: bool | str = "auto",
         batch_norm: bool = True,
         device: Any = "auto",
@@ -121,6 +126,10 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         self.max_epochs = max_epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.backbone_learning_rate = backbone_learning_rate
+        self.weight_decay = weight_decay
+        self.optimizer = optimizer
+        self.class_weight = class_weight
         self.early_stopping = early_stopping
         self.batch_norm = batch_norm
         self.device = device
@@ -173,8 +182,8 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
     def _criterion(self) -> nn.Module:
         return SoftmaxLoss(self.delta)
 
-    def _finish_fit(self, X: Any, rows: np.ndarray) -> None:
-        _, self.aleatoric_, self.epistemic_ = self._mutual_information(X)
+    def _finish_fit(self, data: FitData) -> None:
+        _, self.aleatoric_, self.epistemic_ = self._mutual_information(data.X)
 
     def _logit_chunks(self, X: Any) -> Iterator[Tensor]:
         """Yield logits of shape (n_members * n_draws, n_classes, n_rows)."""

@@ -10,8 +10,9 @@ hidden_layer_sizes : "auto", int or sequence of int, default="auto"
 module : callable or torch.nn.Module, default=None
     Your own backbone. ``module(**module_params)`` must map a batch to features
     of shape ``(batch, width)``; the output layer is added. `X` may then have
-    any number of dimensions, and reaches the module as floats, unscaled. An
-    instance is copied for each member, with its weights.
+    any number of dimensions, and reaches the module unscaled: as floats, or as
+    integer ids if it refuses floats. A dict of arrays becomes keyword arguments.
+    An instance is copied for each member, with its weights.
 module_params : dict, default=None
     Arguments of `module`. `get_params` and `set_params` expose them as
     ``module__<name>``.
@@ -22,39 +23,56 @@ batch_size : "auto" or int, default="auto"
     Largest number of rows in a batch. "auto" is one batch for up to 256 rows,
     then 128, and 256 above 30,000 rows.
 learning_rate : "auto" or float, default="auto"
-    Adam's first step size, which decays along a cosine unless `callbacks` has
-    an ``LRScheduler``. "auto" is 0.01, and 0.003 for the layers of `module`.
+    The highest step size, which then decays along a cosine unless `callbacks` has
+    an ``LRScheduler``. "auto" is 0.01.
+backbone_learning_rate : "auto" or float, default="auto"
+    The same for the layers below the head. "auto" follows `learning_rate`, unless
+    that is "auto" too and there is a `module`. Its fresh layers then get 0.003,
+    and a short trial on held-out rows picks 0.003, 0.0004 or 0.00005 for those
+    that come with weights. At 0.0004 or less, those are fine-tuned: "auto" is then
+    a few epochs of 32 rows a batch.
+weight_decay : "auto" or float, default="auto"
+    The optimiser's weight decay. "auto" is none.
+optimizer : torch.optim.Optimizer class, default=None
+    By default ``AdamW``. Bind any further arguments with ``functools.partial``.
+class_weight : "balanced" or dict, default=None
+    Weights of the classes, which multiply `sample_weight`. "balanced" gives all
+    classes the same total. The probabilities are then those of the reweighted
+    classes.
 early_stopping : "auto" or bool, default="auto"
-    Whether each member holds out its own tenth of the rows (2,000 at most).
-    If the log loss on those clearly rises, training returns to the best
-    weights and ends with a short decay. "auto" is true if `max_epochs` is
-    "auto" or a callback monitors a validation score.
+    Whether each member holds out its own tenth of the rows, unless `fit` gets
+    `X_val`. If the log loss on those clearly rises, training ends and returns to
+    the best weights. "auto" is true if `max_epochs` is "auto", there is an
+    `X_val`, or a callback needs a validation score.
 batch_norm : bool, default=True
     Whether to normalise the output layer over each batch.
 device : str or torch.device, default="auto"
-    "cpu", "cuda" or "cuda:<index>". "auto" takes a GPU if there is one.
+    "cpu", "cuda" or "cuda:<index>". "auto" takes a GPU if the process that trains
+    or loads the model has one. `set_params` moves a fitted model.
 dtype : {"auto", "float32", "float64"}, default="auto"
     Precision of the networks. "auto" trains in float32, and on the CPU it
-    predicts in float64, so that a row's result does not depend on its batch.
-    Data of a single batch is float64 throughout. A `module` sees float64 only
-    if `X` is float64.
+    predicts in float64, so that a row's result does not depend on its batch; in
+    float32 its last digits do. Data of a single batch is float64 throughout. A
+    `module` sees float64 only if `X` is a float64 array.
 callbacks : list of skorch.callbacks.Callback, default=None
-    Callbacks of the skorch nets. ``EarlyStopping`` ends the training; any
-    other ``KeyboardInterrupt`` aborts `fit`.
+    Callbacks of the skorch nets, each of which gets its own copy. With one that
+    judges a net, such as ``EarlyStopping``, the built-in members train apart. Any
+    other ``KeyboardInterrupt`` aborts `fit`. See :doc:`/networks`.
 n_jobs : int, default=None
-    Number of joblib workers for members with a `module`. Threads of one
-    process take turns, since they share torch's random state. The built-in
-    members train as one network, on torch's own threads.
+    Number of joblib workers for members that train apart, as those with a
+    `module` do. Threads of one process take turns, since they share torch's random
+    state. Stacked members train as one network, on torch's own threads.
 verbose : int, default=0
     Whether to show a progress bar.
 random_state : int, RandomState instance or None, default=None
-    Seeds all the randomness. An int repeats a fit on the same hardware with
-    the same number of torch threads. Torch's global state is left as it was.""",
+    Seeds all the randomness. An int repeats a fit on the same CPU with the same
+    number of torch threads; GPU kernels may round differently on each run. Torch's
+    global state is left as it was.""",
     "network_attributes": """\
 history_ : list of dict
-    For each epoch, the members' mean ``train_loss``, their log loss on held-out
-    rows ``valid_loss`` (with early stopping) and the learning rate ``lr``. It
-    loads into a data frame.
+    For each epoch, the members' mean ``train_loss``, the learning rate ``lr``
+    and, if there are validation rows, the log loss ``valid_loss`` and the accuracy
+    ``valid_acc`` on those. It loads into a data frame.
 nets_ : list of skorch.NeuralNet
     The trained nets: one for all the built-in members, or one for each member
     with a `module`.

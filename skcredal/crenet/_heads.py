@@ -94,6 +94,8 @@ class StackedHead(nn.Module):
                 momentum=MOMENTUM,
                 eps=EPSILON,
             ).view_as(output)
+        # Under autocast the product has less precision than the statistics.
+        output, weight = output.to(self.mean), weight.to(self.mean)
         total = weight.sum(dim=-1, keepdim=True).clamp(torch.finfo(weight.dtype).tiny)
         share = (weight / total).unsqueeze(1)
         mean = (output * share).sum(dim=-1)
@@ -179,6 +181,6 @@ class IntervalHead(nn.Module):
                 f"features must have the shape (n_samples, {self.in_features}), got "
                 f"{tuple(features.shape)}. Flatten them, or change in_features."
             )
-        weight = None if sample_weight is None else sample_weight.to(features)[None]
+        weight = None if sample_weight is None else sample_weight[None]
         midpoint, radius = self.layer(features.T[None], weight)
         return midpoint[0], radius[0]

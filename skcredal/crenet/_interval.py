@@ -62,6 +62,16 @@ def predict_bounds(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     return lower.mT, scaled.div_(rest.add_(scaled)).mT
 
 
+def point_prediction(output: tuple[Tensor, ...]) -> Tensor:
+    """Give each member's softmax, or the intersection probability of its intervals."""
+    if len(output) == 1:
+        return output[0].softmax(dim=-1)
+    lower, upper = interval_softmax(*output)
+    free = (1 - lower.sum(dim=-1, keepdim=True)).clamp_(min=0)
+    width = (upper - lower).minimum(free)
+    return lower + width * free / width.sum(dim=-1, keepdim=True).clamp_(min=1e-30)
+
+
 def sum_of_others(values: Any, is_top: Any) -> Any:
     """Leave-one-out sums along axis -2, where the top class may dwarf the rest."""
     top = values * is_top

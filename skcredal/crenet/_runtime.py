@@ -1,43 +1,55 @@
-"""Devices, precision and torch's global random state."""
+"""Devices, and the global random state that a user's module draws on."""
 
+import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
+from sklearn.utils import check_random_state
 
+CPU = torch.device("cpu")
 _GLOBAL_RNG_LOCK = threading.RLock()
 
 
 @contextmanager
-def seeded_global_rng(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch's global generators for a user's module, then put them back.
+def seeded_global_rng(seed: int) -> Iterator[None]:
+    """Seed the global generators of torch, NumPy and Python, then put them back.
 
-    All threads share those generators, so threads take turns here. Otherwise the
-    result would depend on how they were scheduled.
+    Every GPU is seeded, since a module may build its layers on any of them. All
+    threads share these generators, so threads take turns here. Otherwise the result
+    would depend on how they were scheduled.
     """
-    devices = [device] if device.type == "cuda" else []
-    with _GLOBAL_RNG_LOCK, torch.random.fork_rng(devices=devices):
-        torch.default_generator.manual_seed(seed)
-        for cuda_device in devices:
-            with torch.cuda.device(cuda_device):
-                torch.cuda.manual_seed(seed)
-        yield
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    numpy_rng = check_random_state(None)
+    with _GLOBAL_RNG_LOCK, torch.random.fork_rng(devices=gpus):
+        numpy_state, python_state = numpy_rng.get_state(), random.getstate()
+        try:
+            numpy_rng.seed(seed)
+            random.seed(seed)
+            torch.default_generator.manual_seed(seed)
+            for gpu in gpus:
+                with torch.cuda.device(gpu):
+                    torch.cuda.manual_seed(seed)
+            yield
+        finally:
+            numpy_rng.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+def default_device(device: torch.device) -> AbstractContextManager[Any]:
+    """Make new tensors on `device`, if the user has changed torch's default device.
+
+    The context slows every torch call, so it is not entered otherwise.
+    """
+    return nullcontext() if torch.empty(0).is_cpu else device
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
-    """Check the `device` option, and choose a device for ``"auto"``."""
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        resolved = torch.device(device)
-    except RuntimeError:
-        resolved = None
-    if resolved is None or resolved.type not in ("cpu", "cuda"):
-        raise ValueError(
-            f"device must be 'auto', 'cpu', 'cuda' or 'cuda:<index>', got {device!r}."
-        )
-    if not is_available(resolved):
+    """Give the device that the option means in this process, which must have it."""
+    resolved = _parse_device(device)
+    if not _is_available(resolved):
         raise ValueError(
             f"device={str(device)!r} is not available: torch sees "
             f"{torch.cuda.device_count()} CUDA devices. Use device='cpu', or "
@@ -46,8 +58,27 @@ def resolve_device(device: str | torch.device) -> torch.device:
     return resolved
 
 
-def is_available(device: torch.device) -> bool:
-    """Tell whether this machine has `device`."""
+def nearest_device(device: str | torch.device) -> torch.device:
+    """Give the device that the option means, or the CPU if this process lacks it."""
+    resolved = _parse_device(device)
+    return resolved if _is_available(resolved) else CPU
+
+
+def _parse_device(device: str | torch.device) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        parsed = torch.device(device)
+    except (RuntimeError, TypeError):
+        parsed = None
+    if parsed is None or parsed.type not in ("cpu", "cuda"):
+        raise ValueError(
+            f"device must be 'auto', 'cpu', 'cuda' or 'cuda:<index>', got {device!r}."
+        )
+    return parsed
+
+
+def _is_available(device: torch.device) -> bool:
     return device.type == "cpu" or (
         torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count()
     )

@@ -176,7 +176,7 @@ def test_first_non_finite_row_is_named(make, blobs, container, value):
     [
         (lambda X, y: (X, 0 * y), "one class"),
         (lambda X, y: (X, X[:, 0]), "continuous"),
-        (lambda X, y: (X, np.eye(3)[y]), "Multilabel"),
+        (lambda X, y: (X, np.eye(3)[y]), "MultiOutputClassifier"),
         (lambda X, y: (X, np.where(y, y, np.nan)), "missing label"),
         (lambda X, y: (X, y[1:]), "120.*119"),
         (lambda X, y: (X[:0], y[:0]), "0 sample"),

@@ -10,7 +10,6 @@ from torch.testing import assert_close
 from skcredal.crenet import CreNetLoss, IntervalHead, _loss, interval_softmax
 from skcredal.crenet._interval import predict_bounds
 from skcredal.crenet._loss import SoftmaxLoss
-from skcredal.crenet._training.optimizer import FusedAdam
 
 
 def draw(*shape, seed=0, scale=2.0):
@@ -186,16 +185,3 @@ def test_loss_is_the_same_in_numpy_and_in_torch(shape, monkeypatch):
 def test_a_label_out_of_range_is_refused(label):
     with pytest.raises(IndexError):
         CreNetLoss()((torch.zeros(1, 2), torch.ones(1, 2)), torch.tensor([label]))
-
-
-def test_fused_adam_equals_torch():
-    results = []
-    for cls in (FusedAdam, torch.optim.Adam):
-        early, late = (nn.Parameter(torch.arange(3.0)) for _ in range(2))
-        optimizer = cls([{"params": [early]}, {"params": [late], "lr": 0.3}], lr=0.1)
-        for step in range(6):
-            optimizer.zero_grad()
-            (early + late if step > 2 else early).sin().sum().backward()
-            optimizer.step()
-        results.append([early, late])
-    assert_close(*results)

@@ -25,12 +25,9 @@ from skorch.callbacks import (
 
 from skcredal import CreNetClassifier
 from skcredal.crenet import CreNetLoss
-from skcredal.crenet._training.backprop import Backpropagation
 from skcredal.crenet._training.batches import (
-    Batch,
     batch_cuts,
     count_batches,
-    split_rows,
 )
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -60,15 +57,6 @@ def test_pure_noise_is_not_memorised(make, n_rows):
     model.fit(X[:n_rows], y[:n_rows])
     assert len(model.history_) < 50
     assert log_loss(y[n_rows:], model.predict_proba(X[n_rows:])) < np.log(2) + 0.15
-
-
-def test_members_hold_out_different_rows_of_each_class():
-    y = np.repeat([0, 1, 2], [100, 30, 3])
-    train, valid = split_rows(y, np.arange(133), 0.1, 5, np.random.default_rng(0))
-    assert len(np.unique(valid)) == valid.size
-    for kept, held in zip(train, valid, strict=True):
-        assert_array_equal(np.sort(np.r_[kept, held]), np.arange(133))
-        assert_array_equal(np.bincount(y[held], minlength=3), [10, 3, 0])
 
 
 @pytest.mark.parametrize(
@@ -138,20 +126,6 @@ def test_random_state_repeats_a_fit_and_spares_torch(make, blobs):
     assert torch.get_num_threads() == threads
 
 
-def test_losses_are_read_back_once_an_epoch(make, blobs):
-    def count_reads(batch_size):
-        with torch.profiler.profile() as profile:
-            make(batch_size=batch_size, max_epochs=1).fit(*blobs)
-        return sum(
-            event.name == "aten::item" and "adam" not in event.cpu_parent.name
-            if event.cpu_parent
-            else event.name == "aten::item"
-            for event in profile.events()
-        )
-
-    assert count_reads(10) == count_reads(60)
-
-
 @pytest.mark.parametrize("dtype", ["auto", "float32"])
 def test_pickle_holds_only_plain_state(make, blobs, dtype):
     found = set()
@@ -172,7 +146,7 @@ def test_pickle_holds_only_plain_state(make, blobs, dtype):
 def test_state_from_a_missing_gpu_or_a_newer_release(make, blobs):
     model = make().fit(*blobs)
     twin = make()
-    twin.__setstate__(model.__getstate__() | {"device_": "cuda:99"})
+    twin.__setstate__(model.__getstate__() | {"device": "cuda:99"})
     assert twin.device_ == "cpu"
     assert_array_equal(twin.predict_proba(blobs[0]), model.predict_proba(blobs[0]))
     with pytest.raises(ValueError, match="format 99.*Upgrade"):
@@ -230,23 +204,6 @@ def test_cuda_streams_without_waiting_for_a_step(make, blobs):
     assert_allclose(streamed, resident, atol=1e-4)
 
 
-@pytest.mark.parametrize("widths", [(6,), (7, 5, 4)])
-@pytest.mark.parametrize("n_members", [1, 3])
-def test_hand_written_gradients_equal_autograd(blobs, widths, n_members):
-    model = CreNetClassifier(n_members, hidden_layer_sizes=widths, max_epochs=1)
-    network = model.set_params(random_state=0).fit(*blobs).nets_[0].module_.train()
-    twin, criterion, like = copy.deepcopy(network), CreNetLoss(0.6), network.head.bias
-    X = network.to_input(blobs[0][:30])
-    y = torch.arange(30, device=like.device) % 3
-    loss, _ = Backpropagation(network, criterion)(Batch(X, y, None))
-    expected = criterion(twin(X), y.view(n_members, -1))
-    expected.backward()
-    torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(network.state_dict(), twin.state_dict())
-    for ours, theirs in zip(network.parameters(), twin.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad)
-
-
 def test_a_frozen_layer_keeps_its_weights(make, blobs):
     name, callbacks = "backbone.weights.0", [Freezer("backbone.*")]
     short, long = (
@@ -266,6 +223,5 @@ def test_a_step_reads_nothing_back_from_the_device(blobs):
     network, criterion = model.nets_[0].module_.train().to("meta"), CreNetLoss()
     X = torch.empty(12, blobs[0].shape[1], device="meta")
     y, weight = X[:, 0].long(), X[:, 0].reshape(2, 6)
-    assert Backpropagation(network, criterion)(Batch(X, y, None))[0].is_meta
     criterion(network(X, weight), y.view(2, 6), weight).backward()
     assert all(parameter.grad.is_meta for parameter in network.parameters())

@@ -1,63 +1,124 @@
 """Training batches, sliced from the data without a ``DataLoader``."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from sklearn import get_config
+from skorch.dataset import Dataset
 from torch import Tensor
+from torch.utils.data import Subset
 
 from ..._utils.chunks import row_chunks
-from .._modules import Network
-from .._scaling import to_dense
+from .._network import Inputs, Network, to_tensors
+from .._tensors import map_tensors
+from .split import Sample
 
 
-class Batch(NamedTuple):
-    """The members' batches laid end to end, and weights stacked by member."""
+class Batch(tuple[Inputs, Tensor]):
+    """The pair ``(inputs, y)`` that skorch expects, with weights on the side.
 
-    X: Tensor
-    y: Tensor
+    The members' batches are laid end to end, and the weights are stacked by member.
+    """
+
     weight: Tensor | None
 
+    def __new__(cls, pair: tuple[Inputs, Tensor], weight: Tensor | None = None) -> Self:
+        batch = super().__new__(cls, pair)
+        batch.weight = weight
+        return batch
 
-class TrainingData:
-    """The training rows, kept on the network's device if they fit there."""
 
-    def __init__(
-        self, X: Any, y: np.ndarray, weight: np.ndarray | None, network: Network
-    ) -> None:
-        like = network.head.weight
-        self.X = X
-        self.network = network
-        self.y = torch.tensor(y, dtype=torch.long, device=like.device)
-        self.weight = None
-        if weight is not None:
-            self.weight = torch.from_numpy(weight / weight.max()).to(like.dtype)
-            self.weight = self.weight.to(like.device)
-        self.resident = None
-        if not sparse.issparse(X) and X.size * like.itemsize <= _room(like.device):
-            self.resident = like.new_empty(X.shape)
-            for rows in row_chunks(len(X), 16 * X[0].size):
-                self.resident[rows] = network.to_input(X[rows])
+class Store:
+    """A sample whose inputs stay on the device if they fit there.
 
-    def batches(self, rows: np.ndarray, batch_size: int) -> Iterator[Batch]:
+    They are copied once, for all the members that one process trains.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self.resident: dict[tuple[torch.device, torch.dtype], Inputs] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.sample,)
+
+    def batches(
+        self,
+        network: Network,
+        rows: np.ndarray,
+        weight: np.ndarray | None,
+        batch_size: int,
+    ) -> Iterator[Batch]:
         """Cut each member's `rows`, of shape (n_members, n), into batches."""
+        like = network.head.weight
+        place = like.device, like.dtype
+        if place not in self.resident:
+            self.resident[place] = self._upload(network)
+        resident = self.resident[place]
         cuts = batch_cuts(rows.shape[1], batch_size)
-        on_device = torch.from_numpy(rows).to(self.y.device)
-        for host_index, index in zip(
-            np.split(rows, cuts, axis=1),
-            on_device.tensor_split(cuts, dim=1),
-            strict=True,
-        ):
-            flat = index.flatten()
-            if self.resident is None:
-                X = self.network.to_input(self.X[host_index.ravel()])
+        parts = [part.ravel() for part in np.split(rows, cuts, axis=1)]
+        order, sizes = np.concatenate(parts), [len(part) for part in parts]
+        indices = to_tensors(order, *place).split(sizes)
+        labels = to_tensors(self.sample.y[order], *place).split(sizes)
+        weights = [None] * len(parts)
+        if weight is not None:
+            weights = to_tensors(weight, *place).tensor_split(cuts, dim=1)
+        for part, index, y, w in zip(parts, indices, labels, weights, strict=True):
+            if resident is None:
+                inputs = network.to_input(self.sample.X[part])
             else:
-                X = self.resident.index_select(0, flat)
-            weight = None if self.weight is None else self.weight[index]
-            yield Batch(X, self.y.index_select(0, flat), weight)
+                inputs = _select(resident, index)
+            yield Batch((inputs, y), w)
+
+    def _upload(self, network: Network) -> Inputs:
+        X, n_rows = self.sample.X, len(self.sample.y)
+        if not isinstance(X, np.ndarray | dict):
+            return None
+        first = network.to_input(X[:1])
+        row_bytes = sum(tensor.nbytes for tensor in _parts(first))
+        if n_rows * row_bytes > _room(network.head.weight.device):
+            return None
+        resident = map_tensors(lambda t: t.new_empty((n_rows, *t.shape[1:])), first)
+        for rows in row_chunks(n_rows, 4 * row_bytes):
+            chunk = network.to_input(X[rows])
+            for whole, part in zip(_parts(resident), _parts(chunk), strict=True):
+                whole[rows] = part
+        return resident
+
+
+class MemberRows(Subset[Any]):
+    """Each member's rows of a sample. As a dataset, it is the first member's.
+
+    Stacked members need batches of one size, so those with fewer rows repeat some.
+    """
+
+    def __init__(self, store: Store, members: Sequence[np.ndarray]) -> None:
+        X, y, _ = store.sample
+        self.store = store
+        self.members = members
+        self.length = max(map(len, members))
+        super().__init__(Dataset(X, y, len(y)), members[0].tolist())
+
+    def __len__(self) -> int:
+        return self.length
+
+    def shuffled(
+        self, rng: np.random.Generator, limit: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Give up to `limit` rows of each member in random order, and their weights."""
+        length = min(self.length, limit or self.length)
+        rows = np.stack([np.resize(rng.permutation(m), length) for m in self.members])
+        weight = self.store.sample.weight
+        return rows, None if weight is None else weight[rows] / weight.max()
+
+    def in_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """Give the rows, and weights of mean 1 in which the repeats have none."""
+        rows = np.stack([np.resize(own, self.length) for own in self.members])
+        weight = self.store.sample.weight
+        weight = np.ones(rows.shape) if weight is None else weight[rows]
+        weight *= np.arange(self.length) < np.c_[[len(own) for own in self.members]]
+        return rows, weight / weight.mean()
 
 
 def count_batches(n_rows: int, batch_size: int) -> int:
@@ -78,46 +139,18 @@ def batch_cuts(n_rows: int, batch_size: int) -> list[int]:
     return [*range(0, start, batch_size), *short.tolist()][1:]
 
 
-def split_rows(
-    y: np.ndarray,
-    rows: np.ndarray,
-    share: float,
-    n_members: int,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Hold out a `share` of each class, and another part of it for each member.
-
-    So every row trains most of the ensemble, and the members' validation sets
-    add up to a large one. The results have the shape (n_members, n).
-    """
-    rows = rng.permutation(rows)
-    rows = rows[np.argsort(y[rows], kind="stable")]
-    counts = np.bincount(y[rows])
-    count = np.repeat(counts, counts)
-    rank = np.arange(len(rows)) - np.repeat(counts.cumsum() - counts, counts)
-    n_held = (share * count).astype(np.intp)
-    held = [(rank + i * n_held) % count < n_held for i in range(n_members)]
-    return np.stack([rows[~h] for h in held]), np.stack([rows[h] for h in held])
+def _parts(inputs: Inputs) -> list[Tensor]:
+    return list(inputs.values()) if isinstance(inputs, dict) else [inputs]
 
 
-def merge_duplicates(
-    X: Any, y: np.ndarray, weight: np.ndarray | None, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Keep one of each group of equal `rows`, with the weight of the group.
-
-    The rows come back sorted by content, so repeating a row and doubling its
-    weight lead to the very same validation split.
-    """
-    table = np.column_stack([to_dense(X[rows]).reshape(len(rows), -1), y[rows]])
-    _, first, group = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    totals = np.bincount(group.ravel(), None if weight is None else weight[rows])
-    if np.all(totals == totals[0]):
-        return rows[first], None
-    return rows[first], np.bincount(rows[first], totals, minlength=len(y))
+def _select(inputs: Inputs, index: Tensor) -> Inputs:
+    return map_tensors(lambda tensor: tensor.index_select(0, index), inputs)
 
 
 def _room(device: torch.device) -> int:
-    """Bytes that a copy of the data may take on `device`."""
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] // 4
-    return int(get_config()["working_memory"] * 2**20)
+    """Give the bytes that a copy of the data may take on `device`."""
+    if device.type != "cuda":
+        return int(get_config()["working_memory"] * 2**20)
+    # The driver counts as used what torch has freed but keeps for reuse.
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + cached) // 4

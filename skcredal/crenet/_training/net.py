@@ -3,53 +3,82 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from sklearn.utils import gen_batches
 from skorch import NeuralNetClassifier
-from skorch.callbacks import EarlyStopping, EpochTimer, LRScheduler, PassthroughScoring
-from skorch.dataset import Dataset
-from skorch.utils import TeeGenerator, to_numpy
+from skorch import callbacks as stock
 from torch import Tensor
 
-from .._interval import interval_softmax
-from .backprop import Backpropagation
-from .batches import Batch, TrainingData, count_batches
-from .schedule import Annealing, Plan
+from ..._utils.validation import (
+    check_labels,
+    check_same_length,
+    check_sample_weight,
+    label_codes,
+)
+from .._custom.rows import as_rows, read_labels
+from .._interval import point_prediction
+from .._runtime import default_device
+from . import hooks
+from .batches import Batch, MemberRows, Store
+from .callbacks import bare, picks_weights, reads_batch_losses
+from .plan import Plan
+from .split import Sample
 
-# Rows that estimate the head's statistics before a validation, and at the end.
-_VALIDATION_STATISTICS_ROWS = 512
-_FINAL_STATISTICS_ROWS = 8192
-
-# Takes a batch, and returns its loss and logits.
-Step = Callable[[Batch], tuple[Tensor, Tensor]]
+Step = dict[str, Tensor]
 
 
-class _EarlyStop(Exception):
-    """A callback has ended the training on purpose."""
+class Divergence(ValueError):
+    """A loss or a weight is not finite."""
+
+
+class Datasets(NamedTuple):
+    """The rows that a net trains on, and those that it validates on."""
+
+    train: MemberRows
+    valid: MemberRows | None
 
 
 class MemberNet(NeuralNetClassifier):
     """A skorch net for a :class:`Network` of one or more members.
 
-    It differs from the stock net in three ways. It slices batches from data
-    that is already on the device. It reads the losses back once an epoch, not
-    once a step. And it lets Ctrl-C through, where skorch would return as if the
-    training were complete.
+    It runs skorch's own loop, with three differences. It slices batches from data
+    that is already on the device. On a GPU it reads the losses back once an epoch,
+    unless a stock callback wants them sooner. And it lets Ctrl-C through, where
+    skorch would return as if the training were complete.
 
-    Callbacks see the members' batches laid end to end, with `y_pred` their
-    logits, so that scoring callbacks report the mean score of a member.
+    Labels are positions in the ensemble's `classes_`.
     """
+
+    def __init__(
+        self, module: Any, *, plan: Plan, random_state: int, **options: Any
+    ) -> None:
+        super().__init__(module, **options)
+        self.plan = plan
+        self.random_state = random_state
 
     @property
     def _default_callbacks(self) -> list[tuple[str, Any]]:
-        return [
-            ("epoch_timer", EpochTimer()),
-            ("train_loss", PassthroughScoring("train_loss", on_train=True)),
-            ("valid_loss", PassthroughScoring("valid_loss")),
+        plan, own = self.plan, bare(self.callbacks)
+        defaults = [
+            ("epoch_timer", stock.EpochTimer()),
+            ("train_loss", stock.PassthroughScoring("train_loss", on_train=True)),
+            ("valid_loss", stock.PassthroughScoring("valid_loss")),
+            ("valid_accuracy", stock.PassthroughScoring("valid_acc", False)),
         ]
+        # The user's callbacks take the place of ours that would work against them.
+        if not any(isinstance(callback, stock.LRScheduler) for callback in own):
+            defaults.append(("one_cycle", hooks.OneCycle(plan.warmup)))
+        is_edited = any(isinstance(callback, stock.ParamMapper) for callback in own)
+        if plan.average_epochs and not is_edited:
+            defaults.append(("average", hooks.MovingAverage(plan.average_epochs)))
+        if plan.keep_best and not any(map(picks_weights, own)):
+            defaults.append(
+                ("keep_best", hooks.KeepBest(plan.tolerance, plan.patience))
+            )
+        return [*defaults, ("head_statistics", hooks.HeadStatistics())]
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         """Call the callbacks, and tell early stopping from an interruption."""
@@ -58,182 +87,161 @@ class MemberNet(NeuralNetClassifier):
         for _, callback in self.callbacks_:
             try:
                 getattr(callback, method_name)(self, **kwargs)
+            except hooks.StopTraining:
+                stop = True
             except KeyboardInterrupt:
-                is_stopper = isinstance(callback, EarlyStopping)
+                is_stopper = isinstance(callback, stock.EarlyStopping)
                 if not is_stopper or callback.misses_ < callback.patience:
                     raise
                 stop = True
         if stop:
-            raise _EarlyStop
+            raise hooks.StopTraining
 
-    def evaluation_step(self, batch: Any, training: bool = False) -> Tensor:
-        """Compute the members' mean logits for a batch of raw rows."""
-        network = self.module_.train(training)
-        with torch.set_grad_enabled(training):
-            features = network.backbone(network.to_input(to_numpy(batch[0])))
-            logits: Tensor = network.head(features)[0].mean(dim=0)
-        return logits
-
-    def train_members(
+    def partial_fit(
         self,
-        data: TrainingData,
-        y: np.ndarray,
-        split: tuple[np.ndarray, np.ndarray],
-        plan: Plan,
-        rng: np.random.Generator,
-    ) -> None:
-        """Train on the rows ``split[0]``, and validate on ``split[1]``."""
-        self.notify("on_train_begin", X=data.X, y=y)
-        with suppress(_EarlyStop):
-            self._run_epochs(data, Dataset(data.X, y, len(y)), split, plan, rng)
-        self.notify("on_train_end", X=data.X, y=y)
-        rows = rng.permuted(split[0], axis=1)[:, :_FINAL_STATISTICS_ROWS]
-        self._set_statistics(data.batches(rows, plan.batch_size))
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        epochs: int | None = None,
+        _routing_method: str = "partial_fit",
+    ) -> Self:
+        """Train every member on all of these rows, for `epochs` or `max_epochs`."""
+        if not self.initialized_:
+            self.initialize()
+        X = as_rows(X)
+        y = label_codes(check_labels(read_labels(X, y)), self.classes_)
+        check_same_length(X.shape[0], y, "y")
+        sample = Sample(X, y, check_sample_weight(sample_weight, len(y), counts=False))
+        train = MemberRows(Store(sample), [sample.rows] * self.module_.n_members)
+        return self.train_on(Datasets(train, None), epochs)
 
-    def _run_epochs(
-        self,
-        data: TrainingData,
-        dataset: Dataset,
-        split: tuple[np.ndarray, np.ndarray],
-        plan: Plan,
-        rng: np.random.Generator,
-    ) -> None:
-        train, valid = split
-        datasets = {
-            "dataset_train": dataset,
-            "dataset_valid": dataset if valid.size else None,
-        }
-        n_batches = count_batches(train.shape[1], plan.batch_size)
-        backpropagate: Step = self._autograd
-        if Backpropagation.suits(
-            self.module_, self.criterion_, data.weight is not None
-        ):
-            backpropagate = Backpropagation(self.module_, self.criterion_)
-        annealing = Annealing(plan)
-        annealed_groups = [(g, g["lr"]) for g in self.optimizer_.param_groups]
-        if any(isinstance(callback, LRScheduler) for _, callback in self.callbacks_):
-            annealed_groups = []
-
-        def annealed(batches: Iterator[Batch], epoch: int) -> Iterator[Batch]:
-            for step, batch in enumerate(batches):
-                for group, rate in annealed_groups:
-                    group["lr"] = rate * annealing.factor(epoch + step / n_batches)
-                yield batch
-
-        while (epoch := len(self.history)) < annealing.end:
-            self.notify("on_epoch_begin", **datasets)
-            rows = rng.permuted(train, axis=1)
-            self._set_training(True)
-            batches = annealed(data.batches(rows, plan.batch_size), epoch)
-            self._run_batches(batches, partial(self._fit_batch, backpropagate), "train")
-            self.history.record("lr", float(self.optimizer_.param_groups[-1]["lr"]))
-            if valid.size:
-                sample = rows[:, :_VALIDATION_STATISTICS_ROWS]
-                self._set_statistics(data.batches(sample, plan.batch_size))
-                batches = data.batches(valid, plan.batch_size)
-                self._run_batches(batches, self._validate_batch, "valid")
-            self.notify("on_epoch_end", **datasets)
-            if valid.size:
-                loss = self.history[-1]["valid_loss"]
-                annealing.observe(epoch + 1, loss, self.module_)
-
-    def _run_batches(
-        self,
-        batches: Iterator[Batch],
-        step: Step,
-        phase: str,
-    ) -> None:
-        training = phase == "train"
-        losses = []
-        for batch in batches:
-            self.notify("on_batch_begin", batch=batch[:2], training=training)
-            loss, logits = step(batch)
-            losses.append(loss)
-            self.history.record_batch(f"{phase}_loss", loss)
-            self.history.record_batch(f"{phase}_batch_size", logits.shape[1])
-            if self.callbacks:
-                self.notify(
-                    "on_batch_end",
-                    batch=batch[:2],
-                    training=training,
-                    loss=loss,
-                    y_pred=logits.flatten(0, 1),
-                )
-        values = torch.stack(losses).tolist()
-        records = self.history[-1]["batches"][-len(values) :]
-        for record, value in zip(records, values, strict=True):
-            record[f"{phase}_loss"] = value
-        self.history.record(f"{phase}_batch_count", len(values))
-        if training and not math.isfinite(sum(values)):
-            raise ValueError(
-                f"The training loss is not finite in epoch {len(self.history)}. Lower "
-                f"the learning rate (learning_rate={self.lr:g}), and if you passed a "
-                "module, check the scale of X and of the module's output."
-            )
-
-    def _autograd(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def train_on(self, datasets: Datasets, epochs: int | None = None) -> Self:
+        """Train each member on its own rows."""
+        X, y, _ = datasets.train.store.sample
+        epochs, is_new = epochs or self.max_epochs, not self.history
+        with torch.enable_grad(), default_device(self.module_.head.weight.device):
+            self.notify("on_train_begin", X=X, y=y)
+            # The checkpoint of an unfinished training goes on with its schedule.
+            done = len(self.history)
+            start = 0 if is_new and done < epochs else done
+            self.epochs_ = range(start, start + epochs)
+            with suppress(hooks.StopTraining):
+                self.fit_loop(datasets, y, epochs=self.epochs_.stop - done)
+            self.notify("on_train_end", X=X, y=y)
         self.optimizer_.zero_grad()
-        output = self.module_(batch.X, batch.weight)
-        target = batch.y.view(self.module_.n_members, -1)
+        self._set_training(False)
+        return self
+
+    def get_split_datasets(self, X: Datasets, y: Any = None) -> Datasets:
+        """Pass on the split that the ensemble has made."""
+        return X
+
+    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
+        """Leave the members' rows as they are: `run_single_epoch` slices them."""
+        if isinstance(dataset, MemberRows):
+            return dataset
+        return super().get_iterator(dataset, training)
+
+    def run_single_epoch(
+        self,
+        iterator: MemberRows | None,
+        training: bool,
+        prefix: str,
+        step_fn: Callable[[Batch], Step],
+    ) -> None:
+        """Run and record the training or the validation batches of one epoch."""
+        if iterator is None:
+            return
+        rng = np.random.default_rng([self.random_state, len(self.history)])
+        rows = iterator.shuffled(rng) if training else iterator.in_order()
+        defers = self.module_.head.weight.is_cuda and not any(
+            map(reads_batch_losses, bare(self.callbacks))
+        )
+        self._set_training(training)
+        records = []
+        for batch in iterator.store.batches(self.module_, *rows, self.batch_size):
+            self.notify("on_batch_begin", batch=batch, training=training)
+            step = step_fn(batch)
+            records.append(self.history[-1]["batches"][-1])
+            for name in ("loss",) if training else ("loss", "acc"):
+                value = step[name].detach()
+                records[-1][f"{prefix}_{name}"] = value if defers else value.item()
+            size = len(batch[1]) // self.module_.n_members
+            records[-1][f"{prefix}_batch_size"] = size
+            self.inputs_ = batch[0]
+            self.notify("on_batch_end", batch=batch, training=training, **step)
+        del self.inputs_
+        if defers:
+            _read_back(records)
+        self.history.record(f"{prefix}_batch_count", len(records))
+        if not math.isfinite(sum(record[f"{prefix}_loss"] for record in records)):
+            raise self.divergence("training loss" if training else "validation loss")
+        if training:
+            self.history.record("lr", float(self.optimizer_.param_groups[-1]["lr"]))
+            for _, callback in self.callbacks_:
+                if isinstance(callback, hooks.Hook):
+                    callback.on_epoch_trained(self)
+
+    def divergence(self, subject: str) -> Divergence:
+        """Make the error for a `subject` that is not finite."""
+        return Divergence(
+            f"The {subject} is not finite in epoch {len(self.history)}. Lower the "
+            f"learning rate (it is {self.lr:g}), and if you passed a module, check the "
+            "scale of X and of the module's output."
+        )
+
+    def train_step_single(self, batch: Batch) -> Step:
+        """Compute the members' mean loss on their own batches, and its gradient."""
+        network = self.module_
+        if not network.training:
+            self._set_training(True)
+        output = network(batch[0], batch.weight)
+        target = batch[1].view(network.n_members, -1)
         loss = self.criterion_(output, target, batch.weight)
         loss.backward()
-        return loss.detach(), output[0].detach()
-
-    def _fit_batch(self, backpropagate: Step, batch: Batch) -> tuple[Tensor, Tensor]:
-        loss, logits = backpropagate(batch)
-        if self.callbacks:
-            self.notify(
-                "on_grad_computed",
-                named_parameters=TeeGenerator(self.get_all_learnable_params()),
-                batch=batch[:2],
-                training=True,
-            )
-        self.optimizer_.step()
-        return loss, logits
+        return {"loss": loss, "y_pred": self._logits_for_callbacks(output)}
 
     @torch.no_grad()
-    def _validate_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Compute the log loss of the members' point predictions."""
-        output = self.module_(batch.X)
-        target = batch.y.view(self.module_.n_members, -1, 1)
-        proba = _point_prediction(output).gather(-1, target).squeeze(-1)
-        losses = -proba.clamp(min=1e-7).log()
-        if batch.weight is None:
-            return losses.mean(), output[0]
-        return (losses * batch.weight).sum() / batch.weight.sum(), output[0]
+    def validation_step(self, batch: Batch) -> Step:
+        """Compute the log loss and the accuracy of the members' point predictions."""
+        output = self.module_(batch[0])
+        target = batch[1].view(self.module_.n_members, -1, 1)
+        proba = point_prediction(output)
+        own = proba.gather(-1, target).squeeze(-1)
+        is_right = own == proba.amax(dim=-1)
+        return {
+            "loss": -(own.clamp(min=1e-7).log() * batch.weight).mean(),
+            "acc": (is_right * batch.weight).mean(),
+            "y_pred": self._logits_for_callbacks(output),
+        }
 
-    @torch.no_grad()
-    def _set_statistics(self, batches: Iterator[Batch]) -> None:
-        """Replace the head's running statistics by those of the current weights.
+    def _logits_for_callbacks(self, output: tuple[Tensor, ...]) -> Tensor:
+        # Laying the members end to end takes a copy, which only callbacks need.
+        return output[0].detach().flatten(0, 1) if self.callbacks else output[0]
 
-        Running averages lag by tens of steps, which on small data is much of the
-        training.
-        """
-        self._set_training(False)
-        head = self.module_.head
-        if not head.batch_norm:
-            return
-        total = first = second = head.mean.new_zeros(())
-        for batch in batches:
-            features = self.module_.member_features(batch.X)
-            # Deviations from the running mean are small, so squares do not cancel.
-            deviation = torch.bmm(head.weight, features) - head.mean.unsqueeze(-1)
-            weight = batch.weight
-            if weight is None:
-                weight = torch.ones_like(deviation[:, 0])
-            weighted = deviation * weight.unsqueeze(1)
-            total = total + weight.sum(dim=-1, keepdim=True)
-            first = first + weighted.sum(dim=-1)
-            second = second + (weighted * deviation).sum(dim=-1)
-        head.mean += first / total
-        head.variance.copy_((second / total - (first / total) ** 2).clamp_(min=0))
+    def forward_iter(
+        self, X: Any, training: bool = False, device: Any = "cpu"
+    ) -> Iterator[Tensor]:
+        """Yield the members' mean logits, a batch at a time."""
+        network = self.module_.train(training)
+        if X is getattr(self, "inputs_", None):
+            # A scoring callback hands back the current batch, which is encoded.
+            batches = iter([X])
+        else:
+            X = as_rows(X.dataset.X[X.members[0]] if isinstance(X, MemberRows) else X)
+            slices = gen_batches(X.shape[0], self.batch_size)
+            batches = (network.to_input(X[rows]) for rows in slices)
+        for inputs in batches:
+            with torch.set_grad_enabled(training):
+                logits = network.head(network.backbone(inputs))[0].mean(dim=0)
+            yield logits.to(device)
 
 
-def _point_prediction(output: tuple[Tensor, ...]) -> Tensor:
-    """Each member's softmax, or the intersection probability of its intervals."""
-    if len(output) == 1:
-        return output[0].softmax(dim=-1)
-    lower, upper = interval_softmax(*output)
-    free = (1 - lower.sum(dim=-1, keepdim=True)).clamp_(min=0)
-    width = (upper - lower).minimum(free)
-    return lower + width * free / width.sum(dim=-1, keepdim=True).clamp_(min=1e-30)
+def _read_back(records: list[dict[str, Any]]) -> None:
+    """Turn the tensors in the batches' records into numbers, with one wait."""
+    cells = [(r, key) for r in records for key in r if isinstance(r[key], Tensor)]
+    cells = [(record, key) for record, key in cells if not record[key].ndim]
+    values = torch.stack([record[key] for record, key in cells]).tolist()
+    for (record, key), value in zip(cells, values, strict=True):
+        record[key] = value

@@ -2,178 +2,166 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from numbers import Real
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn.utils.parallel import Parallel, delayed
-from skorch.callbacks import Callback
-from torch import nn
+from skorch.callbacks import PrintLog
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ..._utils.warnings import warn
 from .._architecture import Architecture
-from .._modules import Network
-from .._runtime import seeded_global_rng
-from .batches import TrainingData, count_batches, merge_duplicates, split_rows
-from .net import MemberNet
-from .optimizer import FusedAdam
-from .schedule import Plan
+from .._network import Network, run_networks
+from .._runtime import CPU, resolve_device, seeded_global_rng
+from .._tensors import move
+from .batches import MemberRows, Store
+from .callbacks import bare, copy_callbacks, needs_own_net, needs_validation
+from .hooks import Progress
+from .loggers import LOGGERS
+from .net import Datasets, MemberNet
+from .plan import Plan
+from .saving import SavedNet, load_network, make_net, save_net, stack_members
+from .split import Sample, Split
 
-History = list[dict[str, Any]]
+# Rows on which a rebuilt network is compared with the trained one.
+_CHECK_ROWS = 16
 
 
 @dataclass(frozen=True)
 class Trainer:
     """What the trainings of all the networks have in common."""
 
+    architecture: Architecture
     plan: Plan
     criterion: nn.Module
+    optimizer: Any
     callbacks: Sequence[Any]
-    device: torch.device
+    # The option itself: each worker resolves it, since it may have its own GPU.
+    device: str | torch.device
     dtype: torch.dtype
+    n_jobs: int | None
     verbose: int
 
     def train(
         self,
-        architecture: Architecture,
-        X: Any,
-        y: np.ndarray,
-        weight: np.ndarray | None,
+        sample: Sample,
+        split: Split,
+        validation: Sample | None,
         rng: np.random.Generator,
-        n_jobs: int | None,
-    ) -> list[dict[str, Any]]:
-        """Train the networks, and return the weights and the history of each."""
-        seeds = rng.integers(2**31, size=(architecture.n_networks, 2)).tolist()
-        networks = [architecture.build(seed) for seed, _ in seeds]
-        _warn_if_identical(networks)
-        for network in networks:
-            network.head.start_at_prior(np.bincount(y, weight))
-        rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
-        share = self.plan.validation_share
-        if share and count_batches(len(rows), self.plan.batch_size) == 1:
-            rows, weight = merge_duplicates(X, y, weight, rows)
-        train, valid = split_rows(y, rows, share, architecture.n_members, rng)
-        splits = zip(
-            np.split(train, len(networks)), np.split(valid, len(networks)), strict=True
+    ) -> list[SavedNet]:
+        """Train the members: one net for all built-in ones, else one for each."""
+        architecture, callbacks = self.architecture, bare(self.callbacks)
+        members = np.arange(architecture.n_members)
+        is_built_in = architecture.module is None
+        is_stacked = is_built_in and not any(map(needs_own_net, callbacks))
+        datasets = make_datasets(
+            sample, split, validation, members[None] if is_stacked else members[:, None]
         )
-        if architecture.module is None:
-            split, seed = next(splits), seeds[0][1]
-            return [self._train_one(networks[0], X, y, weight, split, seed, "Training")]
-        results: list[dict[str, Any]] = Parallel(n_jobs=n_jobs)(
-            delayed(self._train_one)(
-                network, X, y, weight, split, seeds[i][1], f"Member {i + 1}"
-            )
-            for i, (network, split) in enumerate(zip(networks, splits, strict=True))
+        for callback in filter(needs_validation, callbacks):
+            if datasets[0].valid is None:
+                raise ValueError(
+                    f"{type(callback).__name__} needs validation rows, and there are "
+                    "none. Pass X_val and y_val, or set early_stopping=True with "
+                    "enough distinct rows to hold some out."
+                )
+        seeds = rng.integers(2**31, size=(len(datasets), 2)).tolist()
+        if is_stacked:
+            return [self._train_one(datasets[0], seeds[0], 0, 1)]
+        single = replace(self, architecture=replace(architecture, n_members=1))
+        # A logger's connection serves one process, and the last member closes it.
+        has_logger = any(isinstance(callback, LOGGERS) for callback in callbacks)
+        nets: list[SavedNet] = Parallel(n_jobs=1 if has_logger else self.n_jobs)(
+            delayed(single._train_one)(datasets[m], seeds[m], m, len(members))
+            for m in members.tolist()
         )
-        return results
+        return [stack_members(architecture, nets)] if is_built_in else nets
+
+    def build(self, seed: int, sample: Sample) -> Network:
+        """Build a network on this process's device, ready to be trained."""
+        network = self.architecture.build(seed).eval()
+        network.head.start_at_prior(np.bincount(sample.y, sample.weight))
+        move(network, resolve_device(self.device), self.dtype)
+        if any(map(nn.parameter.is_lazy, network.state_dict(keep_vars=True).values())):
+            with seeded_global_rng(seed + 2):
+                run_networks([network], sample.X[:2], None)
+        return network
 
     def _train_one(
-        self,
-        network: Network,
-        X: Any,
-        y: np.ndarray,
-        weight: np.ndarray | None,
-        split: tuple[np.ndarray, np.ndarray],
-        seed: int,
-        label: str,
-    ) -> dict[str, Any]:
-        callbacks = list(self.callbacks)
+        self, datasets: Datasets, seeds: list[int], index: int, n_nets: int
+    ) -> SavedNet:
+        sample = datasets.train.store.sample
+        network = self.build(seeds[0], sample)
+        network.seed_dropout(seeds[1] + 1)
+        callbacks = copy_callbacks(self.callbacks, network, index, n_nets)
+        prints = any(isinstance(callback, PrintLog) for callback in bare(callbacks))
         bar = None
         if self.verbose:
+            label = "Training" if n_nets == 1 else f"Member {index + 1}"
             bar = tqdm(total=self.plan.epochs, desc=label, unit="epoch")
-            callbacks.insert(0, _Progress(bar))
-        groups = []
-        if self.plan.head_learning_rate != self.plan.learning_rate:
-            groups.append(("head.*", {"lr": self.plan.head_learning_rate}))
-        net = make_net(
-            network.to(self.dtype),
-            self.criterion,
-            self.device,
-            lr=self.plan.learning_rate,
-            max_epochs=self.plan.epochs,
-            batch_size=self.plan.batch_size,
-            callbacks=callbacks or None,
-            optimizer__param_groups=groups,
-        )
+            callbacks.insert(0, Progress(bar))
         # Only code of the user's can draw on the global generators.
-        runs_user_code = network.scaling is None or self.callbacks
+        runs_user_code = self.architecture.module is not None or self.callbacks
         with (
-            seeded_global_rng(seed, self.device) if runs_user_code else nullcontext(),
+            seeded_global_rng(seeds[1]) if runs_user_code else nullcontext(),
             nullcontext() if bar is None else bar,
-            torch.enable_grad(),
         ):
-            net.initialize()
-            network.seed_dropout(seed + 1)
-            data = TrainingData(X, y, weight, network)
-            net.train_members(data, y, split, self.plan, np.random.default_rng(seed))
-        return export_net(net)
+            net = make_net(
+                network,
+                self.criterion,
+                self.plan,
+                self.optimizer,
+                callbacks=callbacks or None,
+                random_state=seeds[1],
+                verbose=int(prints or self.verbose),
+            )
+            net.train_on(datasets)
+            return self._save(net, sample.X[datasets.train.members[0][:_CHECK_ROWS]])
+
+    def _save(self, net: MemberNet, X: Any) -> SavedNet:
+        """Save a net, free its device, and check that the saved form predicts alike."""
+        network = net.module_
+        device, saved = network.head.weight.device, save_net(net)
+        trained = self._outputs(network, X)
+        if not all(t.isfinite().all() for t in (*network.parameters(), *trained)):
+            raise net.divergence("network's output or one of its weights")
+        if device.type == "cuda":
+            net.optimizer_.state.clear()
+            move(network, CPU, self.dtype)
+        twin = load_network(self.architecture, saved, device, self.dtype)
+        for expected, found in zip(trained, self._outputs(twin, X), strict=True):
+            if not (found - expected).norm() <= 1e-2 * expected.norm():
+                raise ValueError(
+                    "A network that is rebuilt from the trained weights predicts "
+                    "differently, so module has state that cannot be saved. Keep its "
+                    "constants in buffers (register_buffer), and let it build the same "
+                    "layers on each call."
+                )
+        return saved
+
+    def _outputs(self, network: Network, X: Any) -> list[Tensor]:
+        # A module may sample in evaluation mode too.
+        is_custom = self.architecture.module is not None
+        with seeded_global_rng(0) if is_custom else nullcontext():
+            activations = run_networks([network], X, None)
+        return [activations.features[0].double(), activations.output[0]]
 
 
-def export_net(net: MemberNet) -> dict[str, Any]:
-    """Reduce a net to its weights and its epochs' records: arrays and numbers."""
-    history = [
-        {key: np.asarray(v).item() for key, v in row.items() if isinstance(v, Real)}
-        for row in net.history
-    ]
-    return {"weights": net.module_.get_weights(), "history": history}
-
-
-def make_net(
-    network: Network, criterion: nn.Module, device: torch.device, **options: Any
-) -> MemberNet:
-    """Wrap a network in a skorch net that is yet to be initialised."""
-    return MemberNet(
-        network,
-        criterion=criterion,
-        optimizer=FusedAdam,
-        classes=np.arange(network.head.n_classes),
-        predict_nonlinearity=nn.Softmax(dim=-1).forward,
-        train_split=None,
-        device=str(device),
-        verbose=0,
-        **options,
-    )
-
-
-def mean_history(histories: Sequence[History]) -> History:
-    """Average each epoch's scores over the networks that ran that epoch."""
-    merged = []
-    for epoch in range(max(map(len, histories))):
-        rows = [history[epoch] for history in histories if epoch < len(history)]
-        record: dict[str, Any] = {"epoch": epoch + 1}
-        for key, value in rows[0].items():
-            if isinstance(value, float) and key != "dur":
-                record[key] = float(np.mean([row[key] for row in rows if key in row]))
-        merged.append(record)
-    return merged
-
-
-class _Progress(Callback):
-    """Advance a progress bar once an epoch."""
-
-    def __init__(self, bar: Any) -> None:
-        self.bar = bar
-
-    def on_epoch_end(self, net: MemberNet, **kwargs: Any) -> None:
-        row = net.history[-1]
-        losses = {key: row[key] for key in ("train_loss", "valid_loss") if key in row}
-        self.bar.set_postfix(losses, refresh=False)
-        self.bar.update()
-
-    def on_train_end(self, net: MemberNet, **kwargs: Any) -> None:
-        self.bar.total = self.bar.n
-
-
-def _warn_if_identical(networks: Sequence[Network]) -> None:
-    if len(networks) < 2:
-        return
-    first, second = (list(network.backbone.parameters()) for network in networks[:2])
-    if first and all(map(torch.equal, first, second)):
-        warn(
-            "The members' backbones start from identical weights, so they will "
-            "disagree less and understate the uncertainty. Unless the backbone is "
-            "pretrained, pass its class as module and its arguments as module_params.",
+def make_datasets(
+    sample: Sample, split: Split, validation: Sample | None, nets: np.ndarray
+) -> list[Datasets]:
+    """Give each net its rows. `nets` has a row of member indices for each net."""
+    store = Store(sample._replace(weight=split.weight))
+    valid_store, valid = store, split.valid
+    if validation is not None:
+        valid_store, valid = Store(validation), [validation.rows] * len(split.train)
+    return [
+        Datasets(
+            MemberRows(store, [split.train[m] for m in members]),
+            MemberRows(valid_store, [valid[m] for m in members])
+            if len(valid[0])
+            else None,
         )
+        for members in nets
+    ]

@@ -1,0 +1,182 @@
+"""Building a user's module, and finding out what it takes and gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from .._network import Backbone, Dropout, Inputs, to_tensors
+from .._runtime import CPU, default_device, seeded_global_rng
+from .._tensors import copy_to_cpu, move
+
+# A parameter of the module has this before its own name.
+MODULE_PREFIX = "backbone.module."
+
+
+class CustomBackbone(Backbone):
+    """A user's feature extractor, presented as a stack of one member."""
+
+    n_members = 1
+
+    def __init__(
+        self,
+        module: nn.Module,
+        out_features: int,
+        integers: bool,
+        dropout: float,
+        n_draws: int,
+        generator: torch.Generator,
+    ) -> None:
+        super().__init__()
+        self.module = module
+        self.out_features = out_features
+        self.integers = integers
+        self.dropouts = nn.ModuleList(
+            [Dropout(dropout, (n_draws, 1, out_features), generator)]
+        )
+
+    def encode(self, X: Any) -> np.ndarray | dict[str, np.ndarray]:
+        """Give an array as floats or as ids, and a dict as it is."""
+        return _encode(X, self.integers)
+
+    def forward(
+        self, inputs: Inputs, draw: int | None = None, own: bool = False
+    ) -> Tensor:
+        """Compute the features of a batch."""
+        features: Tensor = self.dropouts[0](_call(self.module, inputs).T[None], draw)
+        return features
+
+    def as_table(self, inputs: Inputs) -> Tensor:
+        """Give floats as they are; the distance between ids or dicts means nothing."""
+        if isinstance(inputs, dict):
+            inputs = next(iter(inputs.values()))
+        elif not self.integers:
+            return super().as_table(inputs)
+        return torch.zeros(len(inputs), 1, device=CPU)
+
+
+class Signature(NamedTuple):
+    """What a module takes and gives."""
+
+    width: int
+    # Whether an array reaches it as integers, and the keys of a dict.
+    integers: bool
+    keys: tuple[str, ...]
+
+
+def instantiate(
+    module: Callable[..., nn.Module], params: dict[str, Any], seed: int
+) -> nn.Module:
+    """Make a backbone on the CPU that shares no tensor with the user's objects."""
+    if not isinstance(module, nn.Module):
+        with seeded_global_rng(seed), default_device(CPU):
+            module = module(**params)
+    elif params:
+        raise ValueError(
+            "module_params cannot be applied to a module that is already built. "
+            "Pass its class as module, or leave module_params out."
+        )
+    if not isinstance(module, nn.Module):
+        raise TypeError(
+            "module must be a torch.nn.Module, or a class or function that makes "
+            f"one, but calling it returned {type(module).__name__}."
+        )
+    twin: nn.Module = copy_to_cpu(module)
+    return twin
+
+
+def inspect_module(
+    module: Callable[..., nn.Module],
+    params: dict[str, Any],
+    X: Any,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Signature:
+    """Try the user's module on two rows.
+
+    Integers may be pixels or ids. They are tried as floats first, which an embedding
+    layer refuses.
+    """
+    rows = X[:2]
+    is_dict = isinstance(rows, dict)
+    may_be_ids = not is_dict and rows.dtype.kind in "iu"
+    backbone = instantiate(module, params, seed=0).eval()
+    move(backbone, device, dtype)
+    failures = []
+    for integers in (False, True) if may_be_ids else (False,):
+        inputs = to_tensors(_encode(rows, integers), device, dtype)
+        try:
+            with seeded_global_rng(0), default_device(device), torch.no_grad():
+                features = _call(backbone, inputs)
+        except Exception as error:
+            failures.append((_describe(inputs), error))
+        else:
+            width = _check_features(features, rows.shape[0])
+            return Signature(width, integers, tuple(rows) if is_dict else ())
+    reasons = "; and on ".join(f"{batch}: {error}" for batch, error in failures)
+    raise ValueError(
+        f"module failed on {reasons}. Check that it fits the shape of X, pass ids as "
+        "integers, and pass dtype='float32' if it only works in single precision."
+    ) from failures[-1][1]
+
+
+def pretrained_parameters(
+    module: Callable[..., nn.Module], params: dict[str, Any]
+) -> dict[str, bool]:
+    """Tell for each parameter whether it is loaded, rather than drawn at random.
+
+    A layer counts as drawn if two builds of the module differ in any part of it.
+    Vectors are no evidence of loading, since biases and gains start as constants.
+    """
+    first, second = (
+        dict(instantiate(module, params, seed).named_parameters()) for seed in (0, 1)
+    )
+    drawn = {
+        name.rpartition(".")[0]
+        for name, value in first.items()
+        if nn.parameter.is_lazy(value) or not torch.equal(value, second[name])
+    }
+    loaded = {name: name.rpartition(".")[0] not in drawn for name in first}
+    if drawn and not any(
+        loaded[k] and v.ndim > 1 and v.any() for k, v in first.items()
+    ):
+        return dict.fromkeys(first, False)
+    return loaded
+
+
+def _encode(X: Any, integers: bool) -> np.ndarray | dict[str, np.ndarray]:
+    if isinstance(X, dict):
+        return {key: np.asarray(value) for key, value in X.items()}
+    array = np.asarray(X.toarray() if sparse.issparse(X) else X)
+    if not integers:
+        return array.astype(np.result_type(array, np.float32), copy=False)
+    if array.dtype.kind == "f" and (array != array.round()).any():
+        raise ValueError(
+            "X holds fractions, but module takes integer ids. Pass ids, as in fit."
+        )
+    return array.astype(np.int64, copy=False)
+
+
+def _call(module: nn.Module, inputs: Inputs) -> Any:
+    return module(**inputs) if isinstance(inputs, dict) else module(inputs)
+
+
+def _describe(inputs: Inputs) -> str:
+    if isinstance(inputs, dict):
+        return f"the keyword arguments {list(inputs)}"
+    return f"a {inputs.dtype} batch of shape {tuple(inputs.shape)}"
+
+
+def _check_features(features: Any, n_rows: int) -> int:
+    shape = tuple(features.shape) if torch.is_tensor(features) else None
+    if shape is None or len(shape) != 2 or shape[0] != n_rows:
+        raise ValueError(
+            "module must map a batch to a tensor of shape (batch, n_features), but "
+            f"for {n_rows} rows it returned {shape or type(features).__name__}. "
+            "End it with torch.nn.Flatten or with pooling, and leave out the output "
+            "layer."
+        )
+    return shape[1]

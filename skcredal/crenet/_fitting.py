@@ -1,0 +1,198 @@
+"""From the arguments of `fit` to trained nets."""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_class_weight
+
+from .._meta.repeats import row_identities
+from .._utils.validation import (
+    check_labels,
+    check_same_length,
+    check_sample_weight,
+    encode_labels,
+    label_codes,
+    to_numpy,
+)
+from ._architecture import Architecture
+from ._custom.rows import identities, read_labels
+from ._runtime import nearest_device
+from ._state import NetworkState
+from ._training.batches import count_batches
+from ._training.callbacks import bare, check_callbacks, needs_validation
+from ._training.finetuning import adapt_to_module, module_plan
+from ._training.plan import Options, Plan
+from ._training.saving import mean_history
+from ._training.split import Sample, split_rows
+from ._training.trainer import Trainer
+
+# The share of the rows that judges the trial of a backbone's learning rates.
+_TRIAL_SHARE = 0.2
+
+
+class FitData(NamedTuple):
+    """What the networks were trained on."""
+
+    X: Any
+    y: np.ndarray
+    weight: np.ndarray | None
+    # The indices of the rows that have weight.
+    rows: np.ndarray
+    # Rows share a number if they are copies, or in one of the user's groups.
+    groups: np.ndarray
+    # Each row's fold, or -1, and the indices of the rows that each member held out.
+    fold: np.ndarray
+    held_out: list[np.ndarray]
+    validation: Sample | None
+
+
+class NetworkFitting(NetworkState):
+    """The training of an ensemble of networks, whatever their layers are."""
+
+    n_members: int
+    module: Any
+    max_epochs: int | str
+    batch_size: int | str
+    learning_rate: float | str
+    backbone_learning_rate: float | str
+    weight_decay: float | str
+    class_weight: dict[Any, float] | str | None
+    early_stopping: bool | str
+    dtype: str
+    callbacks: Any
+    n_jobs: int | None
+    verbose: int
+    random_state: Any
+
+    def _plan(self, options: Options, sample: Sample) -> Plan:
+        """Plan the training of the built-in networks."""
+        raise NotImplementedError
+
+    def _design(self, sample: Sample, dtype: torch.dtype) -> Architecture:
+        """Describe the networks."""
+        raise NotImplementedError
+
+    def _check_new_rows(self, X: Any) -> Any:
+        """Validate rows against those that `_architecture` was designed for."""
+        raise NotImplementedError
+
+    def _fit_networks(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any
+    ) -> FitData:
+        """Train on the validated rows `X`, and set `nets_` and `history_`."""
+        device = nearest_device(self.device)
+        callbacks = check_callbacks(self.callbacks)
+        sample, class_weights = self._read_sample(X, y, sample_weight)
+        groups = _read_groups(groups, len(sample.y))
+        rng = np.random.default_rng(
+            check_random_state(self.random_state).randint(2**31 - 1)
+        )
+        options = Options(
+            self.max_epochs,
+            self.batch_size,
+            self.learning_rate,
+            self.backbone_learning_rate,
+            self.weight_decay,
+            self.early_stopping,
+            has_validation=X_val is not None,
+            needs_validation=any(map(needs_validation, bare(callbacks))),
+        )
+        if self.module is None:
+            plan = self._plan(options, sample)
+        else:
+            plan = module_plan(options, len(sample.rows), math.prod(X.shape[1:]))
+        one_batch = count_batches(len(sample.rows), plan.batch_size) == 1
+        dtype = self._choose_dtype(X, affordable=one_batch or device.type == "cpu")
+        self._architecture = self._design(sample, dtype)
+        validation = self._read_validation(X_val, y_val, class_weights)
+        trainer = Trainer(
+            self._architecture,
+            plan,
+            self._criterion(),
+            self.optimizer,
+            callbacks,
+            self.device,
+            dtype if one_batch or self.dtype != "auto" else torch.float32,
+            self.n_jobs,
+            self.verbose,
+        )
+        split_by = partial(
+            split_rows, sample, identities(X), groups, merge=one_batch, rng=rng
+        )
+        split = split_by(share=plan.validation_share, n_members=self.n_members)
+        if self.module is not None:
+            trial = split_by(share=_TRIAL_SHARE * (validation is None), n_members=1)
+            trainer = adapt_to_module(trainer, options, sample, trial, validation, rng)
+        saved = trainer.train(sample, split, validation, rng)
+        self._load_nets(saved, device, dtype)
+        self.history_ = mean_history([net["history"] for net in saved])
+        return FitData(
+            *sample, sample.rows, split.groups, split.fold, split.held_out, validation
+        )
+
+    def _read_sample(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Sample, np.ndarray]:
+        weight = check_sample_weight(sample_weight, X.shape[0], counts=False)
+        self.classes_, codes = encode_labels(read_labels(X, y), weight)
+        check_same_length(X.shape[0], codes, "y")
+        class_weights = self._weigh_classes(np.bincount(codes, weight))
+        if self.class_weight is not None:
+            weight = class_weights[codes] * (1 if weight is None else weight)
+        if weight is not None and np.all(weight == weight[0]):
+            weight = None
+        return Sample(X, codes, weight), class_weights
+
+    def _weigh_classes(self, totals: np.ndarray) -> np.ndarray:
+        if self.class_weight == "balanced":
+            return np.asarray(totals.mean() / totals)
+        classes = self.classes_
+        weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+            raise ValueError(
+                "class_weight must hold finite weights of 0 or more, and not only "
+                f"zeros, got {self.class_weight}."
+            )
+        return np.asarray(weights)
+
+    def _read_validation(
+        self, X: Any, y: Any, class_weights: np.ndarray
+    ) -> Sample | None:
+        if X is None and y is None:
+            return None
+        if X is None:
+            raise ValueError("y_val is given without X_val. Pass both or neither.")
+        try:
+            X = self._check_new_rows(X)
+        except ValueError as error:
+            raise ValueError(f"X_val is not like X: {error}") from error
+        y = label_codes(
+            check_labels(read_labels(X, y), "y_val"), self.classes_, "y_val"
+        )
+        check_same_length(X.shape[0], y, "y_val", of="X_val")
+        return Sample(X, y, None if self.class_weight is None else class_weights[y])
+
+    def _choose_dtype(self, X: Any, affordable: bool) -> torch.dtype:
+        """Choose the precision of the fitted networks: double, if `affordable`."""
+        if self.dtype == "auto":
+            is_double = getattr(X, "dtype", None) == "f8"
+            double = affordable and (self.module is None or is_double)
+        else:
+            double = self.dtype == "float64"
+        return torch.float64 if double else torch.float32
+
+
+def _read_groups(groups: Any, n_rows: int) -> np.ndarray | None:
+    if groups is None:
+        return None
+    labels = np.asarray(to_numpy(groups))
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise ValueError(
+            f"groups must be 1d, one label for each row, got shape {labels.shape}."
+        )
+    check_same_length(n_rows, labels, "groups")
+    return row_identities(labels)

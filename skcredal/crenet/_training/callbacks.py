@@ -1,0 +1,217 @@
+"""What the user's skorch callbacks need in order to serve each member apart."""
+
+import copy
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from skorch import callbacks as stock
+from skorch.callbacks.scoring import ScoringBase
+from torch import Tensor, nn
+
+from .._custom.backbone import MODULE_PREFIX, CustomBackbone
+from .._network import Network
+from .loggers import HANDLES, LOGGERS, tag_logger
+
+_CHECKPOINTS = (stock.Checkpoint, stock.TrainEndCheckpoint)
+
+
+def bare(callbacks: Sequence[Any] | None) -> list[Any]:
+    """Drop the names of the callbacks that come as ``(name, callback)``."""
+    items = (c[1] if isinstance(c, tuple | list) else c for c in callbacks or ())
+    return [item for item in items if item is not None]
+
+
+def check_callbacks(callbacks: Sequence[Any] | None) -> list[Any]:
+    """Refuse what cannot work, and turn classes into instances."""
+    checked = []
+    for item in callbacks or ():
+        is_named = isinstance(item, tuple | list)
+        callback = item[1] if is_named else item
+        callback = callback() if isinstance(callback, type) else callback
+        if isinstance(callback, stock.InputShapeSetter):
+            raise ValueError(
+                "InputShapeSetter is not supported, since the networks are built "
+                "before the callbacks run. The built-in ones adapt to X; give a module "
+                "lazy layers, or its input size in module_params."
+            )
+        if callback is not None and not hasattr(callback, "on_epoch_end"):
+            raise TypeError(
+                "callbacks must hold skorch callbacks or pairs (name, callback), got "
+                f"{callback!r}."
+            )
+        checked.append((item[0], callback) if is_named else callback)
+    return checked
+
+
+def needs_validation(callback: Any) -> bool:
+    """Tell whether a callback reads a score on validation rows."""
+    if isinstance(callback, ScoringBase | stock.PassthroughScoring):
+        return not callback.on_train
+    if isinstance(callback, stock.WandbLogger):
+        return bool(callback.save_model)
+    return str(getattr(callback, "monitor", "")).startswith("valid_")
+
+
+def needs_own_net(callback: Any) -> bool:
+    """Tell whether a callback would mix up members that are stacked in one net."""
+    if isinstance(callback, stock.LoadInitState):
+        return needs_own_net(callback.checkpoint)
+    if isinstance(callback, stock.LRScheduler):
+        return "ReduceLROnPlateau" in str(callback.policy)
+    if isinstance(callback, stock.ParamMapper):
+        return not isinstance(callback, stock.Freezer | stock.Unfreezer)
+    return (
+        isinstance(callback, ScoringBase | stock.GradientNormClipping)
+        or getattr(callback, "monitor", None) is not None
+        or "dataset_valid" in _own_arguments(callback)
+    )
+
+
+def picks_weights(callback: Any) -> bool:
+    """Tell whether a callback decides when training ends or which weights it keeps."""
+    is_restorer = isinstance(callback, stock.Checkpoint) and callback.load_best
+    return bool(is_restorer) or isinstance(callback, stock.EarlyStopping)
+
+
+def reads_batch_losses(callback: Any) -> bool:
+    """Tell whether a callback reads each batch's loss from the history at once."""
+    is_logger = getattr(callback, "log_on_batch_end", False)
+    return is_logger or isinstance(callback, stock.ProgressBar)
+
+
+def copy_callbacks(
+    callbacks: Sequence[Any], network: Network, member: int, n_nets: int
+) -> list[Any]:
+    """Copy the callbacks for one net, with its own files and its own tags in logs."""
+    memo: dict[int, Any] = {}
+    copies = [
+        (item[0], _copy(item[1], memo))
+        if isinstance(item, tuple)
+        else _copy(item, memo)
+        for item in callbacks
+    ]
+    own = bare(copies)
+    loaders = [c for c in own if isinstance(c, stock.LoadInitState)]
+    reachable = own + [loader.checkpoint for loader in loaders]
+    tag = f"member{member + 1}" if n_nets > 1 else ""
+    for loader in loaders:
+        _check_layout(loader.checkpoint, tag)
+    for callback in {id(c): c for c in reachable}.values():
+        if isinstance(callback, stock.ParamMapper):
+            _adapt_mapper(callback, network)
+        elif isinstance(callback, _CHECKPOINTS):
+            _tag_files(callback, tag)
+            callback.initialize()
+        elif isinstance(callback, LOGGERS) and tag:
+            tag_logger(callback, tag, is_last=member == n_nets - 1)
+    return copies
+
+
+def _own_arguments(callback: Any) -> set[str]:
+    """Name the arguments of an `on_epoch_end` that the user wrote."""
+    method = callback.on_epoch_end
+    if method.__module__.startswith("skorch."):
+        return set()
+    return set(inspect.signature(method).parameters)
+
+
+def _copy(callback: Any, memo: dict[int, Any]) -> Any:
+    """Copy a callback deeply, but share its output channels and open files."""
+    if callback is None or id(callback) in memo:
+        return memo.get(id(callback))
+    twin = memo[id(callback)] = object.__new__(type(callback))
+    for name, value in vars(callback).items():
+        if isinstance(value, stock.Callback):
+            value = _copy(value, memo)
+        elif name not in HANDLES and not name.startswith("f_"):
+            with suppress(TypeError):
+                value = copy.deepcopy(value, memo)
+        vars(twin)[name] = value
+    return twin
+
+
+def _files(checkpoint: Any) -> dict[str, Any]:
+    return {k: v for k, v in vars(checkpoint).items() if k.startswith("f_") and v}
+
+
+def _tagged(path: Any, tag: str) -> Any:
+    folder, name = os.path.split(path)
+    return type(path)(os.path.join(folder, f"{tag}_{name}")) if tag else path
+
+
+def _tag_files(checkpoint: Any, tag: str) -> None:
+    for name, target in _files(checkpoint).items() if tag else ():
+        if not isinstance(target, str | os.PathLike):
+            raise ValueError(
+                f"{type(checkpoint).__name__} has an open file as {name}, which the "
+                "members would overwrite. Pass a file name, and each gets its own."
+            )
+        setattr(checkpoint, name, _tagged(target, tag))
+
+
+def _check_layout(checkpoint: Any, tag: str) -> None:
+    """Refuse to start afresh beside a checkpoint of stacked members, or the reverse."""
+
+    def exists(tag: str) -> bool:
+        names = (name for name in _files(checkpoint).values() if isinstance(name, str))
+        paths = (checkpoint.fn_prefix + _tagged(name, tag) for name in names)
+        return any(os.path.exists(os.path.join(checkpoint.dirname, p)) for p in paths)
+
+    if not exists(tag) and exists("" if tag else "member1"):
+        found, wanted = (
+            ("one net", "each member") if tag else ("each member", "one net")
+        )
+        raise ValueError(
+            f"LoadInitState found files for {found} in {checkpoint.dirname!r}, but "
+            f"this fit needs files for {wanted}. Resume with the members and the "
+            "callbacks that saved them, or use another dirname."
+        )
+
+
+def _adapt_mapper(mapper: stock.ParamMapper, network: Network) -> None:
+    """Let a `ParamMapper` use the module's own names, and see unstacked layers."""
+    patterns = mapper.patterns
+    patterns = patterns if isinstance(patterns, list | tuple) else [patterns]
+    full = {name: name for name, _ in network.named_parameters()}
+    own = {
+        name.removeprefix(MODULE_PREFIX): name
+        for name in full
+        if name.startswith(MODULE_PREFIX)
+    }
+    chosen = []
+    for pattern in patterns:
+        by_own, by_full = (
+            [name for _, name in mapper.filter_parameters([pattern], names.items())]
+            for names in (own, full)
+        )
+        # A test such as "not name.startswith('backbone.')" passes every own name.
+        is_for_full = len(by_own) == len(own) and 0 < len(by_full) < len(full)
+        chosen += by_full if is_for_full and callable(pattern) else by_own or by_full
+    if not chosen:
+        raise ValueError(
+            f"{type(mapper).__name__}({mapper.patterns!r}) matches no parameter. Their "
+            f"names start with {list(own or full)[:8]}."
+        )
+    mapper.patterns = frozenset(chosen).__contains__
+    if needs_own_net(mapper):
+        layers = (
+            network.head if isinstance(network.backbone, CustomBackbone) else network
+        )
+        mapper.fn = partial(_apply_unstacked, mapper.fn, layers)
+
+
+def _apply_unstacked(
+    function: Callable[[Tensor], Any], layers: nn.Module, parameter: Tensor
+) -> None:
+    """Hide the members' axis, which would mislead an initialiser about the fan-in."""
+    if not any(parameter is stacked for stacked in layers.parameters()):
+        function(parameter)
+        return
+    member = nn.Parameter(parameter.detach()[0], parameter.requires_grad)
+    function(member)
+    parameter.detach()[0] = member.detach()
+    parameter.requires_grad_(member.requires_grad)
