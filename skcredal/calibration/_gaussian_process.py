@@ -8,33 +8,28 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils.chunks import row_chunks, stack_chunks
-from .._utils.numerics import softmax, weighted_quantile
+from .._utils.chunks import row_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from .._utils.validation import check_finite_rows, to_float_array
-from .._utils.warnings import quiet
 from ._core.base import BaseCalibrator
 from ._core.checks import POSITIVE, check_numbers
 from ._core.docs import fill_docstring
+from ._core.latent import LatentModel
 from ._core.scores import Scores
-from ._core.steps import Average, Chain, Clip, Elementwise, Read, Softmax, Step, Table
-from ._solvers.gaussian_process import (
-    N_CELLS,
-    GridData,
-    fit_mode,
-    kernel_tables,
-    maximize,
+from ._core.steps import (
+    Affine,
+    Average,
+    Chain,
+    Clip,
+    Elementwise,
+    Read,
+    Softmax,
+    Step,
+    Table,
 )
-from ._solvers.temperature import fit_temperature, logit_gap_moments
 
-# Length scales to try, in units of the distance between inducing points.
-_LENGTH_SCALES = (6.0, 3.0, 1.5, 1.0)
-# The domain and the kernel are chosen on at most about this many scores.
-_SEARCH_SIZE = 2**20
-# The stored tables keep every 8th cell and are interpolated.
-_STRIDE = 8
 # JSON leaves these out where nothing is sampled, as in a blend.
-_OF_THE_SAMPLES = ("latent_factor_", "draws_")
+_OF_THE_SAMPLES = ("latent_factor_", "intercept_factor_", "draws_")
 
 
 @fill_docstring
@@ -46,6 +41,9 @@ class GaussianProcessCalibration(BaseCalibrator):
     bound. Outside `domain_`, `g` runs parallel to the temperature map. Samples of `g`
     give intervals, so this calibrator has the credal methods too. They show how
     unsure the calibration is, not how unfamiliar a row is to the classifier.
+
+    With two classes the second also gets an intercept, without which no `g` could move
+    the base rate. The prior then lies around Platt scaling.
 
     Parameters
     ----------
@@ -84,7 +82,11 @@ class GaussianProcessCalibration(BaseCalibrator):
         The posterior mean of ``g(x) - x / temperature_``, evenly over `domain_`.
     latent_factor_ : ndarray of shape (257, rank)
         A factor of the posterior covariance at the same points, to which the sampling
-        error of the temperature is added.
+        error of the prior mean is added.
+    intercept_ : float
+        What is added to `g` of the second of two classes; 0 with more classes.
+    intercept_factor_ : ndarray of shape (rank,)
+        The intercept's row of the covariance factor.
     draws_ : ndarray of shape (rank, n_samples)
         The standard normal numbers behind the samples.
     %(attributes)s
@@ -159,76 +161,20 @@ class GaussianProcessCalibration(BaseCalibrator):
             return Chain(Read("log_proba"), Elementwise("log_log"))
         return Read("logits" if self.input_space == "logits" else "log_proba")
 
-    def _inputs(self, scores: Scores) -> NDArray:
-        return np.ascontiguousarray(self._describe_inputs()(scores))
-
-    def _find_domain(self, scores: Scores, y: NDArray, weight: NDArray) -> NDArray:
-        """Return the range of the inputs that bear on the likelihood."""
-        x = self._inputs(scores)
-        mass = softmax(x / self.temperature_)
-        mass[np.arange(len(y)), y] += 1
-        mass *= weight[:, None]
-        matters = mass > 1e-9 * weight[:, None]
-        low, high = weighted_quantile(
-            x[matters], mass[matters], np.array([5e-4, 1 - 5e-4])
-        )
-        return np.array(
-            [low, high if high - low > 1e-9 * abs(low) else low + 1 + abs(low)]
-        )
-
-    def _on_grid(self, scores: Scores, y: NDArray, weight: NDArray) -> GridData:
-        is_large = scores.values.size > 2 * _SEARCH_SIZE
-        prior = np.empty(scores.values.shape, np.float32 if is_large else np.float64)
-        cell = np.empty(scores.values.shape, np.int16)
-        low, high = self.domain_
-        for rows, chunk in scores.chunks():
-            x = self._inputs(chunk)
-            prior[rows] = x / self.temperature_
-            position = (x - low) * ((N_CELLS - 1) / (high - low))
-            cell[rows] = np.clip(position, 0, N_CELLS - 1, out=position) + 0.5
-        return GridData(prior, cell, y, weight)
-
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
-        linear = scores
-        if self.input_space == "log_log":
-            chunks = (self._inputs(chunk) for _, chunk in scores.chunks())
-            linear = Scores(stack_chunks(chunks, len(y)), is_logits=True)
-        with quiet():
-            self.temperature_ = fit_temperature(linear, y, weight)
-        variance = logit_gap_moments(linear, y, 1 / self.temperature_)[2]
-        slope_error = 1 / np.sqrt(weight @ variance + self.temperature_**2)
-        del linear
-        stride = max(1, min(scores.values.size // _SEARCH_SIZE, len(y) // 2000))
-        sample = scores[::stride], y[::stride], weight[::stride]
-        self.domain_ = self._find_domain(*sample)
-
-        data, is_full = self._on_grid(*sample), self.covariance == "full"
-        modes, table = [], np.zeros(N_CELLS)
-        for factor in _LENGTH_SCALES:
-            mode = fit_mode(
-                data, self.n_inducing, factor / self.n_inducing, is_full, table
-            )
-            table = kernel_tables(self.n_inducing, mode.length_scale)[0] @ mode.mean
-            table *= mode.amplitude
-            modes.append(mode)
-        top = max(mode.objective for mode in modes)
-        start = next(mode for mode in modes if mode.objective >= top - 1e-3)
-        if stride > 1:
-            data = self._on_grid(scores, y, weight)
-        posterior = maximize(data, is_full, start)
-
-        tables = kernel_tables(self.n_inducing, posterior.length_scale)
-        features, residual = (posterior.amplitude * t[::_STRIDE] for t in tables)
-        spread = features @ np.linalg.cholesky(posterior.covariance)
-        self.length_scale_ = float(posterior.length_scale * np.ptp(self.domain_))
-        self.amplitude_, self.elbo_ = posterior.amplitude, posterior.objective
-        self.latent_mean_ = features @ posterior.mean
-        # The temperature is an estimate too. Without its error, few rows would give
-        # a tiny amplitude and so the narrowest intervals.
-        tilt = slope_error * np.ptp(self.domain_) * np.linspace(-0.5, 0.5, len(spread))
-        self.latent_factor_ = np.column_stack([spread, residual, tilt])
+        fit = LatentModel(
+            self._describe_inputs(),
+            is_linear=self.input_space != "log_log",
+            n_inducing=self.n_inducing,
+            is_full=self.covariance == "full",
+        ).fit(scores, y, weight)
+        self.temperature_, self.domain_ = fit.temperature, fit.domain
+        self.length_scale_ = float(fit.posterior.length_scale * np.ptp(fit.domain))
+        self.amplitude_, self.elbo_ = fit.posterior.amplitude, fit.posterior.objective
+        self.latent_mean_, self.latent_factor_ = fit.mean, fit.factor
+        self.intercept_, self.intercept_factor_ = fit.intercept, fit.intercept_factor
         self.draws_ = check_random_state(self.random_state).standard_normal(
-            (self.latent_factor_.shape[1], self.n_samples)
+            (fit.factor.shape[1], self.n_samples)
         )
 
     def _tabulate(self, values: NDArray, slope: float) -> Step:
@@ -238,25 +184,34 @@ class GaussianProcessCalibration(BaseCalibrator):
             [knots], [values + slope * knots], end_slope=slope, is_even=True
         )
 
+    def _describe_proba(self, latent: NDArray, intercept: Any) -> Step:
+        """Return the steps from the inputs to probabilities, for one `g` or many."""
+        steps = [self._tabulate(latent, 1 / self.temperature_)]
+        if len(self.classes_) == 2:
+            steps.append(Affine(offset=intercept * np.array([0.0, 1.0])))
+        return Chain(*steps, Softmax())
+
     def _describe_samples(self) -> Step:
-        """Return the steps from the inputs to each sample's probabilities."""
-        samples = self.latent_mean_ + (self.latent_factor_ @ self.draws_).T
-        return Chain(self._tabulate(samples, 1 / self.temperature_), Softmax())
+        latent = self.latent_mean_ + (self.latent_factor_ @ self.draws_).T
+        intercept = self.intercept_ + self.intercept_factor_ @ self.draws_
+        return self._describe_proba(latent, intercept[:, None, None])
 
     def _describe_map(self) -> Step:
         proba: Step
         if self.inference == "sample":
-            proba = Average(self._describe_samples(), self.draws_.shape[1])
+            proba = Average(self._cached(self._describe_samples), self.draws_.shape[1])
         else:
-            latent = self._tabulate(self.latent_mean_, 1 / self.temperature_)
-            proba = Chain(latent, Softmax())
+            proba = self._describe_proba(self.latent_mean_, self.intercept_)
         return Chain(self._describe_inputs(), proba, Clip())
 
     def _apply_intervals(
         self, scores: Scores, proba: NDArray
     ) -> tuple[NDArray, NDArray]:
         levels = [(1 - self.interval_level) / 2, (1 + self.interval_level) / 2]
-        x, sample = self._inputs(scores), self._cached(self._describe_samples)
+        x, sample = (
+            self._describe_inputs()(scores),
+            self._cached(self._describe_samples),
+        )
         bounds = np.empty((2, *x.shape))
         for rows in row_chunks(len(x), 32 * self.draws_.shape[1] * x.shape[1]):
             bounds[:, rows] = np.quantile(sample(x[rows]), levels, axis=0)
@@ -272,17 +227,26 @@ class GaussianProcessCalibration(BaseCalibrator):
         check_numbers("temperature_", self.temperature_, (), POSITIVE)
         check_numbers("domain_", self.domain_, (2,), is_sorted=True)
         check_numbers("latent_mean_", self.latent_mean_, (None,))
+        check_numbers("intercept_", self.intercept_)
         if any(hasattr(self, name) for name in _OF_THE_SAMPLES):
             check_numbers("draws_", self.draws_, (None, None), (-100, 100))
             shape = len(self.latent_mean_), len(self.draws_)
             check_numbers("latent_factor_", self.latent_factor_, shape)
+            check_numbers("intercept_factor_", self.intercept_factor_, shape[1:])
             if not self.draws_.size:
                 raise ValueError("draws_ is empty")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "draws_" in state and "intercept_" not in state:
+            no_error = np.zeros(len(state["draws_"]))
+            state = state | {"intercept_": 0.0, "intercept_factor_": no_error}
+        super().__setstate__(state)
 
     def latent_function(self, z: ArrayLike) -> tuple[NDArray, NDArray]:
         """Evaluate the posterior of the latent function.
 
-        A constant added to the function would not change any prediction.
+        A constant added to the function would not change any prediction. With two
+        classes, `intercept_` is added to the second one's value before the softmax.
 
         Parameters
         ----------

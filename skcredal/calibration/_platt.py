@@ -1,14 +1,11 @@
 """Platt scaling."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ._core.binary import BinaryProblems
 from ._core.checks import check_numbers
 from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.steps import Affine, Chain, Elementwise, Step
-from ._solvers.logistic import fit_logistic
+from ._solvers.logistic import fit_line
 
 
 @fill_docstring
@@ -45,22 +42,7 @@ class PlattScaling(OneVsRestCalibrator):
     """
 
     def _fit_binary(self, problems: BinaryProblems) -> None:
-        data = problems.logistic_data()
-        coarse = data.binned()
-        center = np.average(coarse.score, axis=1, weights=coarse.weight)
-        offset = coarse.score - center[:, None]
-        spread = np.sqrt(np.average(offset**2, axis=1, weights=coarse.weight))
-        is_varied = spread > 1e-12 * np.abs(center) + 1e-150
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=is_varied)
-
-        def features(score: NDArray, maps: NDArray) -> NDArray:
-            design = np.ones((len(score), 2, score.shape[1]))
-            np.multiply(score - center[maps, None], scale[maps, None], out=design[:, 0])
-            return design
-
-        slope, intercept = fit_logistic(data, coarse, features, 2).coef.T
-        self.coef_ = slope * scale
-        self.intercept_ = intercept - self.coef_ * center
+        self.coef_, self.intercept_ = fit_line(problems.logistic_data())
 
     def _describe_binary(self) -> Step:
         line = Affine(self.coef_[self.map_index_], self.intercept_[self.map_index_])

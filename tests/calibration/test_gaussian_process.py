@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 from skcredal import GaussianProcessCalibration, TemperatureScaling
@@ -152,3 +153,46 @@ def test_cifar100(load_data, covariance):
     )
     assert log_loss(data["y_test"], proba) <= 0.925
     assert top_label_ece(data["y_test"], proba) <= 0.03
+
+
+def rare_positives(n, seed):
+    rng = np.random.default_rng(seed)
+    margin = 2 * rng.normal(size=n)
+    truth = expit(margin - 3)
+    return margin, rng.uniform(size=n) < truth, truth
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("input_space", ["log_proba", "logits", "log_log"])
+@pytest.mark.parametrize("inference", ["mean", "sample"])
+def test_two_classes_get_their_base_rate(input_space, inference):
+    margin, y, truth = rare_positives(3000, 0)
+    model = GaussianProcessCalibration(
+        "logits", input_space=input_space, inference=inference, random_state=0
+    )
+    proba = model.fit(margin, y).predict_proba(margin)
+    assert proba[:, 1].mean() == pytest.approx(y.mean(), abs=0.003)
+    assert np.abs(proba[:, 1] - truth).mean() < 0.015
+    mirrored = clone(model).fit(-margin, ~y).predict_proba(-margin)
+    assert_allclose(mirrored[:, ::-1], proba, atol=1e-6)
+
+
+def test_two_classes_add_the_intercept_to_the_latent_function():
+    margin, y, _ = rare_positives(500, 0)
+    model = GaussianProcessCalibration("logits", input_space="logits").fit(margin, y)
+    latent = model.latent_function(np.c_[-margin, margin] / 2)[0]
+    expected = expit(latent[:, 1] + model.intercept_ - latent[:, 0])
+    assert_allclose(model.predict_proba(margin)[:, 1], expected, atol=1e-12)
+
+
+def test_the_interval_at_a_logit_of_zero_holds_the_truth():
+    def intervals(n, seeds):
+        model = GaussianProcessCalibration("logits", random_state=0)
+        fits = (model.fit(*rare_positives(n, seed)[:2]) for seed in seeds)
+        return np.array([fit.predict_interval([0.0])[0, 1] for fit in fits]).T
+
+    lower, upper = intervals(400, range(25))
+    assert np.mean((lower <= expit(-3)) & (expit(-3) <= upper)) >= 0.75
+    # Sixteen times the rows give a quarter of the width.
+    ratio = np.ptp(intervals(6400, [0])) / np.mean(upper - lower)
+    assert 0.15 < ratio < 0.4

@@ -4,6 +4,10 @@ The latent function is ``g(x) = x / T + f(x)``, and `f` has an RBF prior. The in
 values are whitened, so their prior is standard normal and ``q = N(mean, covariance)``.
 All that depends on `x` is tabulated on a grid over the unit interval, so a pass over
 the scores is a look-up, a softmax and a few sparse products.
+
+With two classes ``g(x1) - g(x0)`` is odd in the margin, and so cannot move the base
+rate. The kernel then has a constant term for the second class against the first, which
+is one more whitened value, and each class has its own copy of the grid.
 """
 
 from dataclasses import dataclass
@@ -59,6 +63,17 @@ class GridData:
     cell: NDArray
     y: NDArray
     weight: NDArray
+    has_intercept: bool = False
+    """Whether the second of two classes has the cells from `N_CELLS` on."""
+
+    def tables(self, n_inducing: int, length_scale: float) -> tuple[NDArray, NDArray]:
+        """Return `kernel_tables` with a row for each of the cells in use."""
+        features, residual = kernel_tables(n_inducing, length_scale)
+        if not self.has_intercept:
+            return features, residual
+        half = np.full((N_CELLS, 1), 0.5)
+        features = np.block([[features, -half], [features, half]])
+        return features, np.vstack([residual, residual])
 
 
 class Evaluation(NamedTuple):
@@ -96,7 +111,7 @@ def evaluate(
 
     Without a `covariance` the gradient is that of the log-likelihood and prior alone.
     """
-    n_classes, n_inducing = data.prior.shape[1], len(mean)
+    n_classes, (n_cells, n_inducing) = data.prior.shape[1], features.shape
     table = features @ mean
     factor = residual
     if covariance is not None:
@@ -105,7 +120,7 @@ def evaluate(
     both = np.hstack([features, factor]) if is_full else features
 
     log_likelihood = 0.0
-    cell_gradient, mass, square = np.zeros((3, N_CELLS))
+    cell_gradient, mass, square = np.zeros((3, n_cells))
     moments = np.zeros((both.shape[1], both.shape[1]))
     for rows in row_chunks(len(data.y), 160 * n_classes + 16 * both.shape[1]):
         cell, weight = data.cell[rows].astype(np.intp), data.weight[rows, None]
@@ -119,13 +134,13 @@ def evaluate(
         log_likelihood += weight[:, 0] @ (logits[labels] - np.log(total[:, 0]))
 
         flat, starts = cell.ravel(), np.arange(0, cell.size + 1, n_classes)
-        by_cell = csr_array((proba.ravel(), flat, starts), shape=(len(cell), N_CELLS))
+        by_cell = csr_array((proba.ravel(), flat, starts), shape=(len(cell), n_cells))
         average = by_cell @ both
         moments += average.T @ (weight * average)
         mass += by_cell.T @ weight[:, 0]
-        cell_gradient += np.bincount(cell[labels], weight[:, 0], N_CELLS)
+        cell_gradient += np.bincount(cell[labels], weight[:, 0], n_cells)
         if not is_full:
-            square += np.bincount(flat, (proba * proba * weight).ravel(), N_CELLS)
+            square += np.bincount(flat, (proba * proba * weight).ravel(), n_cells)
         if covariance is None:
             continue
         # The term (p'Cp - diag(C)'p) / 2 has the derivative a = Cp - diag(C) / 2 in p,
@@ -174,12 +189,19 @@ def _best_amplitude(point: Evaluation, values: NDArray) -> float:
 
 
 def fit_mode(
-    data: GridData, n_inducing: int, length_scale: float, is_full: bool, start: NDArray
+    data: GridData,
+    n_inducing: int,
+    length_scale: float,
+    is_full: bool,
+    start: Posterior | None,
 ) -> Posterior:
-    """Alternate between the amplitude and Newton steps, from a table of f."""
-    features, residual = kernel_tables(n_inducing, length_scale)
-    eye = np.eye(n_inducing)
-    values = np.linalg.solve(features.T @ features + 1e-2 * eye, features.T @ start)
+    """Alternate between the amplitude and Newton steps, from another kernel's mode."""
+    features, residual = data.tables(n_inducing, length_scale)
+    eye, values = np.eye(features.shape[1]), np.zeros(features.shape[1])
+    if start is not None:
+        table = data.tables(n_inducing, start.length_scale)[0] @ start.mean
+        gram = features.T @ features + 1e-2 * eye
+        values = np.linalg.solve(gram, features.T @ (start.amplitude * table))
     point = evaluate(data, features, residual, is_full, values)
     for _ in range(20):
         amplitude = _best_amplitude(point, values)
@@ -211,7 +233,7 @@ def maximize(data: GridData, is_full: bool, start: Posterior) -> Posterior:
     by BFGS, in coordinates that make the likelihood's Hessian the identity.
     """
     eye = np.eye(len(start.mean))
-    tables = kernel_tables(len(eye), start.length_scale)
+    tables = data.tables(len(eye) - data.has_intercept, start.length_scale)
     features, residual = (start.amplitude * table for table in tables)
     first = evaluate(data, features, residual, is_full, start.mean)
     axes = np.linalg.cholesky(np.linalg.inv(first.hessian + eye))

@@ -149,3 +149,21 @@ def fit_logistic(
     start = np.zeros((len(data.score if maps is None else maps), n_features))
     start = newton(coarse, features, start, maps=maps).coef
     return newton(data, features, start, maps=maps)
+
+
+def fit_line(data: LogisticData) -> tuple[NDArray, NDArray]:
+    """Return each map's slope and intercept in the score, whatever its scale."""
+    coarse = data.binned()
+    center = np.average(coarse.score, axis=1, weights=coarse.weight)
+    offset = coarse.score - center[:, None]
+    spread = np.sqrt(np.average(offset**2, axis=1, weights=coarse.weight))
+    is_varied = spread > 1e-12 * np.abs(center) + 1e-90
+    scale = np.divide(1, spread, out=np.zeros_like(spread), where=is_varied)
+
+    def features(score: NDArray, maps: NDArray) -> NDArray:
+        design = np.ones((len(score), 2, score.shape[1]))
+        np.multiply(score - center[maps, None], scale[maps, None], out=design[:, 0])
+        return design
+
+    slope, intercept = fit_logistic(data, coarse, features, 2).coef.T
+    return slope * scale, intercept - slope * scale * center
