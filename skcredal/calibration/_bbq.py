@@ -8,8 +8,10 @@ from ._core.binary import SortedProblem
 from ._core.bins import StepCalibrator
 from ._core.docs import fill_docstring
 
-# Weights can stand for any number of rows; this many bins serve 27 million.
+# The work grows with the square of the number of bins. These serve 27 million rows.
 _MAX_BINS = 3000
+# Weights can stand for any number of rows, but far more bins than scores add nothing.
+_MAX_MEAN_WEIGHT, _ALWAYS_COUNTED = 100, 10**6
 
 
 @fill_docstring
@@ -50,7 +52,8 @@ class BayesianBinning(StepCalibrator):
     _on_log_odds = False
 
     def _fit_table(self, problem: SortedProblem) -> tuple[NDArray, NDArray]:
-        root = min(round(float(np.cbrt(problem.total)), 9), _MAX_BINS / 10)
+        limit = max(_MAX_MEAN_WEIGHT * len(problem.score), _ALWAYS_COUNTED)
+        root = min(round(float(np.cbrt(min(problem.total, limit))), 9), _MAX_BINS / 10)
         sizes = np.arange(max(1, int(root / 10)), int(np.ceil(10 * root)) + 1)
         # The bins of all the histograms stand side by side in flat arrays.
         starts = np.cumsum(sizes) - sizes
@@ -64,8 +67,8 @@ class BayesianBinning(StepCalibrator):
         total, positive = (count - below(count) for count in problem.up_to(upper))
         middle = np.clip((below(upper) + upper) / 2, 1e-12, 1 - 1e-12)
         a, b = 2 * middle / size, 2 * (1 - middle) / size
-        negative = np.maximum(total - positive, 0)
-        evidence = betaln(a + positive, b + negative) - betaln(a, b)
+        positive = np.minimum(positive, total)
+        evidence = betaln(a + positive, b + (total - positive)) - betaln(a, b)
         posterior = softmax(np.add.reduceat(evidence, starts))
         rate = (a + positive) / (a + b + total)
 

@@ -27,7 +27,7 @@ def _with_one_more_positive(total: NDArray, positive: NDArray) -> NDArray:
     fit = isotonic_regression(positive / total, weights=total)
     corners = fit.blocks
     onward = np.r_[fit.x[corners[:-1]], np.inf]
-    corner_x, corner_y = x[corners] + 1, y[corners] + 1
+    corner_x, corner_y = x[corners], y[corners]
 
     # Bisect, for all points at once, for the corner after which the minorant rises
     # faster than the line that reaches it.
@@ -35,10 +35,12 @@ def _with_one_more_positive(total: NDArray, positive: NDArray) -> NDArray:
     high = np.full(len(x), len(corners) - 1)
     for _ in range(len(corners).bit_length()):
         middle = (low + high) >> 1
-        is_past = onward[middle] * (corner_x[middle] - x) >= corner_y[middle] - y
+        # The new row is added last, or huge weights would absorb it.
+        run, rise = corner_x[middle] - x + 1, corner_y[middle] - y + 1
+        is_past = onward[middle] * run >= rise
         high = np.where(is_past, middle, high)
         low = np.where(is_past, low, middle + 1)
-    slope = (corner_y[high] - y) / (corner_x[high] - x)
+    slope = (corner_y[high] - y + 1) / (corner_x[high] - x + 1)
     return np.minimum(np.maximum.accumulate(slope), 1)
 
 

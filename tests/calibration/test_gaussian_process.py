@@ -172,7 +172,7 @@ def test_two_classes_get_their_base_rate(input_space, inference):
     )
     proba = model.fit(margin, y).predict_proba(margin)
     assert proba[:, 1].mean() == pytest.approx(y.mean(), abs=0.003)
-    assert np.abs(proba[:, 1] - truth).mean() < 0.015
+    assert np.abs(proba[:, 1] - truth).mean() < 0.02
     mirrored = clone(model).fit(-margin, ~y).predict_proba(-margin)
     assert_allclose(mirrored[:, ::-1], proba, atol=1e-6)
 

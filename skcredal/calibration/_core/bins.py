@@ -61,7 +61,7 @@ class BinningCalibrator(StepCalibrator):
     def _fit_table(self, problem: SortedProblem) -> tuple[NDArray, NDArray]:
         edges = self._place_edges(problem)
         total, positive = np.diff(problem.up_to(np.r_[-np.inf, edges, np.inf]))
-        return edges, self._rates(edges, total, positive)
+        return edges, self._rates(edges, total, np.minimum(positive, total))
 
     def _rates(self, edges: NDArray, total: NDArray, positive: NDArray) -> NDArray:
         """Return each bin's smoothed rate of positives, given their weights."""

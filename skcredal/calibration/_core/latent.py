@@ -32,6 +32,8 @@ _SEARCH_SIZE = 2**20
 _STRIDE = 8
 # Bounds the intercept's standard error where the rows say nothing about it.
 _LARGEST_INTERCEPT_ERROR = 3.0
+# More weight than this would make the posterior covariance singular in float64.
+_LARGEST_WEIGHT = 1e8
 
 
 class PriorMean(NamedTuple):
@@ -163,6 +165,7 @@ class LatentModel:
 
     def fit(self, scores: Scores, y: NDArray, weight: NDArray) -> LatentFit:
         """Fit the prior mean, then the kernel, then the variational posterior."""
+        weight = weight * min(1, _LARGEST_WEIGHT / weight.sum())
         prior = self._fit_prior(scores, y, weight)
         stride = max(1, min(scores.values.size // _SEARCH_SIZE, len(y) // 2000))
         sample = scores[::stride], y[::stride], weight[::stride]
