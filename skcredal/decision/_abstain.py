@@ -1,59 +1,41 @@
 """A classifier that declines to answer where it is least sure."""
 
-from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.frozen import FrozenEstimator
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from .._meta.fitting import cross_fit
-from .._meta.folds import resolve_splits
-from .._meta.responses import classifier_proba
-from .._meta.routing import route_fit_params
-from .._meta.unwrap import has_method
-from .._meta.wrapper import WrapperMixin
-from .._utils.chunks import input_chunks, stack_chunks
-from .._utils.numerics import quantile_index, round_off_noise
+from .._meta.repeats import draw_weights
+from .._utils.numerics import round_off_noise
 from .._utils.sklearn_compat import HasMethods, Interval, StrOptions
 from .._utils.validation import (
     atomic_fit,
     check_targets,
+    describe_classes,
     label_codes,
-    num_rows,
     to_numpy,
 )
 from .._utils.warnings import warn
-from ..credal._mixin import CredalMixin
-from ..credal._predict import predict_credal_set, predict_uncertainty
-from ..credal._set import CredalSet, Uncertainty
 from ..metrics._docs import fill_docstring
 from ..metrics._ranking import KINDS, MEASURES, check_ranking, uncertainty_of
+from ._base import BaseDecisionClassifier
+from ._carry import carry_over
+from ._targets import Answers, Candidates, bound_risk, meet_coverage, meet_risk
 
 
-def _respond(
-    kind: str, measure: str | None, model: Any, X: Any
-) -> tuple[NDArray, NDArray]:
-    score = round_off_noise(uncertainty_of(kind, measure, model, X))
-    return score, np.asarray(model.predict(X))
-
-
-def _estimator_has(method: str) -> Callable[[Any], bool]:
-    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
+def _score(kind: str, measure: str | None, model: Any, X: Any) -> NDArray:
+    return round_off_noise(uncertainty_of(kind, measure, model, X))
 
 
 @fill_docstring
-class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
+class AbstainingClassifier(BaseDecisionClassifier):
     """Learn, out of fold, how much uncertainty is too much to answer.
 
     :meth:`predict` answers every row as usual, and :meth:`predict_abstain` says which
-    answers to withhold. The target holds within sampling error for new rows from the
-    training distribution. Around a credal classifier it has the credal methods too.
+    answers to withhold. Around a credal classifier it has the credal methods too.
 
     Parameters
     ----------
@@ -67,6 +49,12 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
     coverage : float, default=None
         The share of rows to answer; 0.9 if neither target is given. If ties in the
         uncertainty force a clearly larger share, `fit` warns.
+    confidence : float, default=None
+        The probability with which `max_risk` holds, such as 0.95. Without it, the
+        target is met on average, and exceeded by a little in about half of all fits.
+    by_class : bool, default=False
+        Whether the target holds within each true class. Otherwise most answers to the
+        rows of a rare class can be wrong.
     %(uncertainty)s
     cv : int, splitter or iterable of splits, default=5
         The folds. An integer means stratified folds, which keep `groups` together.
@@ -75,8 +63,9 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
 
     Attributes
     ----------
-    threshold_ : float
-        The largest uncertainty that is answered.
+    threshold_ : float or ndarray of shape (n_classes,)
+        The largest uncertainty of `estimator_` that is answered; with `by_class`, one
+        for each predicted class.
     coverage_, risk_ : float
         The share of held-out rows that are answered, and their error rate.
     target_met_ : bool
@@ -86,6 +75,20 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
     classes_ : ndarray of shape (n_classes,)
         Its labels.
     %(features)s
+
+    Notes
+    -----
+    The targets hold for new rows from the distribution of those in `fit`. `confidence`
+    rests on exact binomial tests if the classifier is frozen and the rows are
+    independent. A group, or a row with its copies, counts as one observation, and
+    unequal weights count for their effective number, which is an approximation. So is
+    the step from fold models to the refitted one, which gets the cut-off at which it
+    answers the same share of new rows.
+
+    References
+    ----------
+    A. Angelopoulos, S. Bates, E. Candès, M. Jordan and L. Lei, "Learn then Test:
+    calibrating predictive algorithms to achieve risk control", 2021.
 
     Examples
     --------
@@ -102,6 +105,8 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
         "estimator": [HasMethods(["fit", "predict"])],
         "max_risk": [Interval(Real, 0, 1, closed="both"), None],
         "coverage": [Interval(Real, 0, 1, closed="right"), None],
+        "confidence": [Interval(Real, 0, 1, closed="neither"), None],
+        "by_class": ["boolean"],
         "uncertainty": [StrOptions(set(KINDS))],
         "measure": [StrOptions(set(MEASURES)), None],
         "cv": ["cv_object"],
@@ -118,6 +123,8 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
         measure: str | None = None,
         cv: Any = 5,
         n_jobs: int | None = None,
+        confidence: float | None = None,
+        by_class: bool = False,
     ) -> None:
         self.estimator = estimator
         self.max_risk = max_risk
@@ -126,6 +133,8 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
         self.measure = measure
         self.cv = cv
         self.n_jobs = n_jobs
+        self.confidence = confidence
+        self.by_class = by_class
 
     @atomic_fit
     def fit(
@@ -146,88 +155,129 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         **params : dict
-            ``groups`` for the splitter, and arguments of the classifier's `fit`.
+            ``groups`` of rows that belong together, and arguments of the classifier's
+            `fit`.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
+        self._check_options()
+        labels, weight, _ = check_targets(X, y, sample_weight)
+        score = partial(_score, self.uncertainty, self.measure)
+        held_out = self._hold_out(
+            self.estimator,
+            X,
+            labels,
+            weight,
+            params,
+            lambda model, rows: (score(model, rows), np.asarray(model.predict(rows))),
+        )
+        uncertainty, predicted = (
+            np.concatenate([fold.response[i] for fold in held_out.folds])
+            for i in (0, 1)
+        )
+        truth = labels[held_out.rows]
+        present, stratum = np.unique(truth, return_inverse=True)
+        stratum *= self.by_class
+        totals = np.bincount(stratum, held_out.weight)
+        rare = present[totals < totals.mean() / 2] if self.by_class else present[:0]
+        draw_weight = draw_weights(X, labels, weight)[held_out.rows]
+        if held_out.group is not None and self.confidence is not None:
+            cell = held_out.group * len(totals) + stratum
+            cell = np.unique(cell, return_inverse=True)[1]
+            draw_weight = np.maximum(
+                draw_weight, np.bincount(cell, held_out.weight)[cell]
+            )
+        answers = Answers(
+            uncertainty,
+            predicted != truth,
+            held_out.weight,
+            draw_weight,
+            stratum,
+            np.isin(predicted, rare),
+        )
+        cut_offs = self._choose_cut_offs(answers, present)
+        # Novelty is a rank already, and so has the same scale for every model.
+        if held_out.splits and self.uncertainty != "novelty":
+            cut_offs = carry_over(
+                cut_offs,
+                self.estimator,
+                self.estimator_,
+                X,
+                labels,
+                np.ones(len(labels)) if weight is None else weight,
+                held_out,
+                uncertainty,
+                score,
+                self.n_jobs,
+            )
+        self.threshold_: Any = float(cut_offs[0])
+        if self.by_class:
+            is_rare = np.isin(self.classes_, rare)
+            self.threshold_ = np.where(is_rare, cut_offs.max(), cut_offs[0])
+        return self
+
+    def _check_options(self) -> None:
         if self.max_risk is not None and self.coverage is not None:
             raise ValueError(
                 "Give max_risk or coverage, not both: each fixes the cut-off."
             )
+        if self.confidence is not None and self.max_risk is None:
+            raise ValueError(
+                "confidence is the probability with which max_risk holds. Give "
+                "max_risk too, or leave confidence out."
+            )
         check_ranking(self.estimator, self.uncertainty, self.measure)
-        labels, weight, _ = check_targets(X, y, sample_weight)
-        fit_params, split_params = route_fit_params(
-            self, self.estimator, weight, params
-        )
-        respond = partial(_respond, self.uncertainty, self.measure)
-        counts = np.ones(len(labels)) if weight is None else weight
-        if isinstance(self.estimator, FrozenEstimator):
-            check_is_fitted(self.estimator)
-            self.estimator_, rows = self.estimator, np.flatnonzero(counts)
-            label_codes(labels[rows], np.asarray(self.estimator.classes_))
-            score, predicted = (
-                part[rows] for part in respond(self.estimator, to_numpy(X))
-            )
-        else:
-            splits = resolve_splits(self.cv, X, labels, weight, split_params)
-            self.estimator_, folds = cross_fit(
-                self.estimator,
-                X,
-                labels,
-                weight,
-                splits,
-                fit_params,
-                respond,
-                self.n_jobs,
-                keep_unseen=True,
-            )
-            rows = np.concatenate([fold.rows for fold in folds])
-            score, predicted = (
-                np.concatenate([f.response[i] for f in folds]) for i in (0, 1)
-            )
-        self.classes_ = self.estimator_.classes_
-        self._inherit_features(self.estimator_)
-        self._fit_threshold(score, predicted != labels[rows], counts[rows])
-        return self
 
-    def _fit_threshold(
-        self, score: NDArray, is_wrong: NDArray, weight: NDArray
-    ) -> None:
-        levels, index = np.unique(score, return_inverse=True)
-        kept = np.cumsum(np.bincount(index, weight))
-        wrong = np.cumsum(np.bincount(index, weight * is_wrong))
+    def _choose_cut_offs(self, answers: Answers, present: NDArray) -> NDArray:
+        """Return the cut-off, and the floor under that of the rare classes."""
+        if self.by_class and len(present) < len(self.classes_):
+            absent = describe_classes(np.setdiff1d(self.classes_, present))
+            warn(
+                f"The held-out rows lack the classes {absent}, so by_class cannot "
+                "protect them. Add rows."
+            )
+        candidates = Candidates(answers, self.by_class or self.confidence is not None)
+        choice: tuple[int, int] | None
         if self.max_risk is None:
             target = 0.9 if self.coverage is None else self.coverage
-            best = int(quantile_index(kept, np.array(target)))
-            noise = 2 * np.sqrt(target * (1 - target) / kept[-1]) + 1 / kept[-1]
-            self.target_met_ = bool(kept[best] / kept[-1] <= target + max(noise, 0.01))
-            if not self.target_met_:
-                warn(
-                    f"coverage={target} cannot be met: so many rows have the same "
-                    f"uncertainty that {kept[best] / kept[-1]:.1%} are answered. Use a "
-                    "classifier with finer scores."
-                )
+            choice, self.target_met_ = meet_coverage(candidates, target)
         else:
-            # One more mistake is assumed, or a short lucky run would set the cut-off.
-            risk = (wrong + 1) / (kept + 1)
-            feasible = np.flatnonzero(risk <= self.max_risk)
-            self.target_met_ = bool(len(feasible))
-            if not self.target_met_:
-                warn(
-                    f"max_risk={self.max_risk} cannot be met: the held-out rows "
-                    f"support no error rate below {risk.min():.3g}, so every row is "
-                    "abstained on. Raise max_risk, add rows or use a better classifier."
-                )
-                self.threshold_, self.coverage_, self.risk_ = -np.inf, 0.0, np.nan
-                return
-            best = feasible[-1]
-        is_last = best == len(levels) - 1
-        self.threshold_ = np.inf if is_last else float(levels[best : best + 2].mean())
-        self.coverage_ = float(kept[best] / kept[-1])
-        self.risk_ = float(wrong[best] / kept[best])
+            choice, closest = (
+                meet_risk(candidates, self.max_risk)
+                if self.confidence is None
+                else bound_risk(candidates, self.max_risk, self.confidence)
+            )
+            self.target_met_ = choice is not None
+        if choice is None:
+            worst = closest.argmax()
+            n_rows = candidates.n_kept[0, -1, worst]
+            self._warn_of_risk(closest[worst], present.tolist()[worst], n_rows)
+            self.coverage_, self.risk_ = 0.0, np.nan
+            return np.full(2, -np.inf)
+
+        kept = candidates.kept[choice].sum()
+        self.coverage_ = float(kept / candidates.kept[0, -1].sum())
+        self.risk_ = float(candidates.wrong[choice].sum() / kept)
+        if not self.target_met_:
+            warn(
+                f"coverage={target} cannot be met: so many rows have the same "
+                f"uncertainty that {self.coverage_:.1%} are answered. Use a "
+                "classifier with finer scores."
+            )
+        return np.array([candidates.cut_offs[choice[1]], candidates.floors[choice[0]]])
+
+    def _warn_of_risk(self, risk: float, label: Any, n_rows: float) -> None:
+        rows = "held-out rows" + f" of the class {label!r}" * self.by_class
+        how = "" if self.confidence is None else f" with confidence={self.confidence}"
+        warn(
+            f"max_risk={self.max_risk} cannot be met{how}: the {rows}, which count as "
+            f"{n_rows:,.0f} independent ones, support no error rate below {risk:.3g}, "
+            "so every row is abstained on. Raise max_risk, add rows or use a better "
+            "classifier."
+        )
 
     def predict_abstain(self, X: Any) -> NDArray:
         """Mark the rows whose prediction should be withheld.
@@ -243,54 +293,12 @@ class AbstainingClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstim
             True where the uncertainty is above `threshold_`.
         """
         check_is_fitted(self)
-        score = uncertainty_of(self.uncertainty, self.measure, self.estimator_, X)
+        score = uncertainty_of(
+            self.uncertainty, self.measure, self.estimator_, to_numpy(X)
+        )
+        if np.ndim(self.threshold_):
+            return score > self.threshold_[label_codes(self.predict(X), self.classes_)]
         return score > self.threshold_
 
-    def predict(self, X: Any) -> NDArray:
-        """Predict a class for every row, also for those to abstain on.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The classifier's input.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The classifier's labels.
-        """
-        return self._forward(lambda model, rows: model.predict(rows), X)
-
-    @available_if(_estimator_has("predict_proba"))
-    def predict_proba(self, X: Any) -> NDArray:
-        """Predict the classifier's probabilities.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The classifier's input.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The probabilities.
-        """
-        return self._forward(classifier_proba, X)
-
-    def _forward(self, respond: Callable[[Any, Any], NDArray], X: Any) -> NDArray:
-        check_is_fitted(self)
-        chunks = input_chunks(X, 32 * len(self.classes_))
-        return stack_chunks(map(partial(respond, self.estimator_), chunks), num_rows(X))
-
-    def _is_credal(self) -> bool:
-        return has_method(
-            getattr(self, "estimator_", self.estimator), "predict_credal_set"
-        )
-
-    def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
-        for chunk in input_chunks(X, 32 * len(self.classes_)):
-            yield predict_credal_set(self.estimator_, chunk)
-
-    def _uncertainty(self, X: Any, measure: str | None) -> Uncertainty:
-        check_is_fitted(self)
-        return predict_uncertainty(self.estimator_, X, measure)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"confidence": None, "by_class": False} | state)

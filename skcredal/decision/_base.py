@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._meta.fitting import Fold, cross_fit
 from .._meta.folds import Split, check_groups, resolve_splits
 from .._meta.responses import classifier_proba
-from .._meta.routing import route_fit_params
+from .._meta.routing import FitArguments, route_fit_params
 from .._meta.wrapper import WrapperMixin, is_fixed
 from .._utils.chunks import input_chunks, stack_chunks
+from .._utils.sklearn_compat import safe_indexing
 from .._utils.validation import label_codes, num_rows, to_numpy
 from ..credal._mixin import CredalMixin
 from ..credal._predict import predict_credal_set, predict_set, predict_uncertainty
@@ -34,6 +36,7 @@ class HeldOut(NamedTuple):
     """A row that is held out several times shares its weight among them."""
     group: NDArray | None
     """Groups, numbered from 0."""
+    arguments: FitArguments
 
 
 class BaseDecisionClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
@@ -52,10 +55,7 @@ class BaseDecisionClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEst
         params: dict[str, Any],
         respond: Callable[[Any, Any], Any],
     ) -> HeldOut:
-        """Set `estimator_` from `model`, and call `respond` on held-out rows.
-
-        `respond` returns an array with a row for each row of its input.
-        """
+        """Set `estimator_` from `model`, and call `respond` on held-out rows."""
         arguments, split_params = route_fit_params(self, self.estimator, weight, params)
         counts = np.ones(len(y)) if weight is None else weight
         splits = []
@@ -63,7 +63,10 @@ class BaseDecisionClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEst
             check_is_fitted(model)
             rows, classes = np.flatnonzero(counts), np.asarray(model.classes_)
             label_codes(y[rows], classes)
-            folds = [Fold(rows, classes, respond(model, to_numpy(X))[rows], model)]
+            X = to_numpy(X)
+            if len(rows) < len(y):
+                X = safe_indexing(indexable(X)[0], rows)
+            folds = [Fold(rows, classes, respond(model, X), model)]
         else:
             splits = resolve_splits(self.cv, X, y, weight, split_params)
             model, folds = cross_fit(
@@ -86,7 +89,7 @@ class BaseDecisionClassifier(CredalMixin, WrapperMixin, ClassifierMixin, BaseEst
         if group is not None:
             group = np.unique(check_groups(group, len(y))[rows], return_inverse=True)[1]
         shares = counts[rows] / np.bincount(rows)[rows]
-        return HeldOut(folds, splits, rows, shares, group)
+        return HeldOut(folds, splits, rows, shares, group, arguments)
 
     def predict(self, X: Any) -> NDArray:
         """Predict one class for every row, however uncertain.

@@ -12,10 +12,10 @@ from .._utils.numerics import softmax
 from .._utils.probabilities import as_score_matrix, normalize_rows
 from .._utils.validation import check_finite_rows, num_rows
 from ..credal._entropy import entropy
-from ..credal._predict import predict_uncertainty
+from ..credal._predict import predict_novelty, predict_uncertainty
 
 CREDAL_KINDS = ("total", "aleatoric", "epistemic")
-KINDS = (*CREDAL_KINDS, "entropy", "margin", "confidence")
+KINDS = (*CREDAL_KINDS, "entropy", "margin", "confidence", "novelty")
 MEASURES = ("entropy", "hartley", "mutual_information")
 
 
@@ -25,9 +25,14 @@ def check_ranking(model: Any, kind: str, measure: str | None) -> None:
         raise ValueError(f"uncertainty must be one of {KINDS}, got {kind!r}.")
     if measure not in (*MEASURES, None):
         raise ValueError(f"measure must be one of {MEASURES}, got {measure!r}.")
+    name = type(final_estimator(model)).__name__
+    if kind == "novelty" and not has_method(model, "predict_novelty"):
+        raise ValueError(
+            f'uncertainty="novelty" needs a distance-aware classifier, but {name} has '
+            "no predict_novelty. Wrap it in DistanceAwareClassifier."
+        )
     if has_method(model, "predict_uncertainty"):
         return
-    name = type(final_estimator(model)).__name__
     if kind in ("aleatoric", "epistemic") or measure not in ("entropy", None):
         raise ValueError(
             f"uncertainty={kind!r} with measure={measure!r} needs a credal classifier, "
@@ -55,6 +60,8 @@ def point_prediction(model: Any, X: Any) -> NDArray:
 def uncertainty_of(kind: str, measure: str | None, model: Any, X: Any) -> NDArray:
     """Return a score for each row that is higher where the model is less sure."""
     check_ranking(model, kind, measure)
+    if kind == "novelty":
+        return predict_novelty(model, X)
     if kind in CREDAL_KINDS and has_method(model, "predict_uncertainty"):
         return getattr(predict_uncertainty(model, X, measure), kind)
 

@@ -71,6 +71,8 @@ def test_through_a_pipeline_and_a_search():
     ("options", "message"),
     [
         ({"max_risk": 0.1, "coverage": 0.5}, "not both"),
+        ({"confidence": 0.9}, "Give max_risk too"),
+        ({"uncertainty": "novelty"}, "DistanceAwareClassifier"),
         ({"coverage": 90}, r"\(0.0, 1.0\]"),
         ({"uncertainty": "epistemic"}, "needs a credal classifier"),
         ({"measure": "hartley"}, "needs a credal classifier"),
