@@ -95,6 +95,8 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(import_module(_LAZY[name], __name__), name)
+    if name == "onnx":
+        return import_module(".onnx", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -79,7 +79,7 @@ X, y = load_iris(return_X_y=True)
 for name in skcredal.calibration.__all__:
     if name[0].isupper():
         getattr(skcredal, name)(GaussianNB()).fit(X, y).predict_proba(X)
-print(sorted({"torch", "skorch", "cvxpy", "matplotlib"} & set(sys.modules)))
+print(sorted({"torch", "skorch", "cvxpy", "matplotlib", "onnx"} & set(sys.modules)))
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output.strip() == "[]"

@@ -37,6 +37,7 @@ def test_reference_lists_every_public_name():
             "credal",
             "crenet",
             "metrics",
+            "onnx",
             "plot",
             "shift",
         )

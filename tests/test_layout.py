@@ -36,6 +36,8 @@ HEAVY = {
     "skorch": "crenet",
     "matplotlib": "plot",
     "onnx": "onnx",
+    "onnxmltools": "onnx",
+    "onnxruntime": "onnx",
     "skl2onnx": "onnx",
     "cvxpy": "credal._polytope",
 }

@@ -57,13 +57,16 @@ def has_method(model: Any, method: str) -> bool:
     return hasattr(final_estimator(model), method)
 
 
-def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
-    """Return the fitted estimator inside all the wrappers, and `X` as it sees it."""
+def take_apart(model: Any) -> tuple[list[Any], Any]:
+    """Return the transformers that a fitted model applies, and its final estimator."""
+    transformers = []
     while (inner := _inner(model)) is not None:
         if isinstance(model, Pipeline):
-            for _, step in model.steps[:-1]:
-                if step not in (None, "passthrough") and not is_sampler(step):
-                    X = step.transform(X)
+            transformers += [
+                step
+                for _, step in model.steps[:-1]
+                if step not in (None, "passthrough") and not is_sampler(step)
+            ]
         elif isinstance(model, BaseSearchCV):
             check_is_fitted(model)
             if not hasattr(model, "best_estimator_"):
@@ -72,6 +75,14 @@ def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
                     "with. Fit it with refit=True."
                 )
         model = inner
+    return transformers, model
+
+
+def unwrap(model: Any, X: Any) -> tuple[Any, Any]:
+    """Return the fitted estimator inside all the wrappers, and `X` as it sees it."""
+    transformers, model = take_apart(model)
+    for step in transformers:
+        X = step.transform(X)
     return model, X
 
 

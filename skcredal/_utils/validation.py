@@ -127,7 +127,7 @@ def check_labels(y: Any, name: str = "y", *, warn_on_column: bool = True) -> NDA
     if labels.ndim != 1:
         raise ValueError(
             f"{name} should be a 1d array of class labels, got shape {labels.shape}. "
-            "For multilabel or multi-output targets, wrap the estimator in "
+            "Multilabel and multi-output targets need the estimator wrapped in "
             "MultiOutputClassifier. Turn one-hot rows into labels with argmax(axis=1)."
         )
     if labels.dtype == object:
