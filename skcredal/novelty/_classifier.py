@@ -22,7 +22,6 @@ from .._utils.docs import fill_docstring
 from .._utils.features import FEATURES_CONSTRAINT, fit_features, select_features
 from .._utils.probabilities import normalize_rows
 from .._utils.sklearn_compat import HasMethods, safe_indexing
-from .._utils.table import encode_table
 from .._utils.validation import (
     atomic_fit,
     check_targets,
@@ -35,7 +34,7 @@ from ..credal._predict import predict_credal_set
 from ..credal._set import CredalSet
 from ._held_out import Rows, fit_novelty
 from ._percentiles import combine, percentile, widen
-from ._reference import measure, reference_chunks
+from ._table import measure_table
 from ._view import apply_steps, as_table, preprocessing
 
 
@@ -174,7 +173,7 @@ class DistanceAwareClassifier(
                 self.features, safe_indexing(X, kept), labels[kept]
             )
             steps = [] if isinstance(self._features_, list) else [self._features_]
-        self._schema_, self._reference_, self._scale_ = fit_novelty(
+        self._reference_, self._scale_ = fit_novelty(
             self._view(X),
             rows,
             steps,
@@ -191,10 +190,7 @@ class DistanceAwareClassifier(
         return as_table(select_features(X, self._features_))
 
     def _scores(self, X: Any) -> NDArray:
-        table = encode_table(self._view(X), self._schema_)
-        chunks = reference_chunks(self._reference_, len(table.codes))
-        found = (measure(self._reference_, table.take(chunk)) for chunk in chunks)
-        return np.concatenate([combine(self._scale_, *each[:2]) for each in found])
+        return combine(self._scale_, *measure_table(self._reference_, self._view(X)))
 
     def _chunks(self, X: Any) -> Iterator[Any]:
         check_is_fitted(self)

@@ -13,18 +13,15 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from .._meta.arguments import argument_names
 from .._meta.fitting import fit_on_rows
-from .._meta.folds import Split, check_groups, resolve_splits
+from .._meta.folds import check_groups, resolve_splits
 from .._meta.repeats import row_identities
 from .._meta.routing import FitArguments
 from .._utils.sklearn_compat import safe_indexing
-from .._utils.table import Table, TableSchema, encode_table, fit_table
 from .._utils.warnings import quiet
 from ._percentiles import Scale, carry_over, fit_scale
-from ._reference import Fitted, Reference, fit_reference, measure_own
 from ._sample import Sample, draw_sample
+from ._table import FittedTable, TableReference, fit_table_reference, join, measure_own
 from ._view import apply_steps, as_table, learns, preprocessing
-
-_N_COMPONENTS = 128
 
 
 class Rows(NamedTuple):
@@ -36,6 +33,16 @@ class Rows(NamedTuple):
     split_params: dict[str, Any]
 
 
+class Fold(NamedTuple):
+    """A split, in terms of the sample."""
+
+    #: The positions in the sample of the test rows, and the mask of the training rows.
+    test: NDArray
+    is_visible: NDArray[np.bool_] | None
+    #: The positions in X of all the training rows.
+    train: NDArray | None
+
+
 def fit_novelty(
     view: Any,
     rows: Rows,
@@ -43,12 +50,12 @@ def fit_novelty(
     cv: Any,
     n_jobs: int | None,
     rng: np.random.RandomState,
-) -> tuple[TableSchema, Reference, Scale]:
+) -> tuple[TableReference, Scale]:
     """Fit to the table `view`, which the fitted `steps` made from the rows."""
     groups = rows.split_params.get("groups")
     groups = None if groups is None else check_groups(groups, len(rows.y))
     sample = draw_sample(row_identities(view), rows.y, rows.weight, groups, rng)
-    schema, table, fitted = _fit_table(view, sample)
+    fitted = fit_table_reference(view, sample)
 
     # Folds would take a fifth of the neighbours away, and make distances too long.
     leaves_groups_out = cv is None or isinstance(cv, Integral)
@@ -59,51 +66,39 @@ def fit_novelty(
     if must_refit or not leaves_groups_out:
         splits = resolve_splits(cv, rows.X, rows.y, rows.weight, rows.split_params)
     folds = [_fold(sample, fitted.held_out, *split) for split in splits]
+    folds = [fold for fold in folds if len(fold.test)]
 
-    measured = [(fitted.held_out, None)] if leaves_groups_out else folds
-    positions = np.concatenate([test for test, _ in measured])
-    parts, is_common = _measure_folds(fitted, table, sample, measured)
-    if must_refit and any(len(test) for test, _ in folds):
-        seen, _ = _measure_folds(fitted, table, sample, folds)
-        tasks = (
-            delayed(_measure_refitted)(steps, rows, sample, split[0], fold)
-            for split, fold in zip(splits, folds, strict=True)
+    everything = [Fold(fitted.held_out, None, None)]
+    measured = everything if leaves_groups_out or not folds else folds
+    parts, is_common = _measure_folds(fitted, sample, measured)
+    if must_refit and folds:
+        seen, _ = _measure_folds(fitted, sample, folds)
+        refitted = Parallel(n_jobs=n_jobs)(
+            delayed(_measure_refitted)(steps, rows, sample, fold) for fold in folds
         )
-        unseen = np.vstack(Parallel(n_jobs=n_jobs)(tasks))
-        parts = np.column_stack(list(map(carry_over, parts.T, seen.T, unseen.T)))
-    scale = fit_scale(parts, is_common, sample.weight[positions], np.ones(2))
-    return schema, fitted.reference, scale
+        # A fold's table can be too wide for the last scores.
+        n_shared = min(each.shape[1] for each in [parts, *refitted])
+        for j in range(n_shared):
+            unseen = np.concatenate([each[:, j] for each in refitted])
+            parts[:, j] = carry_over(parts[:, j], seen[:, j], unseen)
+    weight = sample.weight[np.concatenate([fold.test for fold in measured])]
+    return fitted.kept, fit_scale(parts, is_common, weight, np.ones(parts.shape[1]))
 
 
-def _fit_table(view: Any, sample: Sample) -> tuple[TableSchema, Table, Fitted]:
-    # Only the sample's levels are kept, so an ID column cannot swell the model.
-    is_sampled = 1.0 * (sample.position >= 0)
-    schema = fit_table(view, sample_weight=is_sampled)
-    table = encode_table(view, schema)
-    return schema, table, fit_reference(table, schema, sample, _N_COMPONENTS)
-
-
-def _fold(
-    sample: Sample, held_out: NDArray, train: NDArray, test: NDArray
-) -> tuple[NDArray, NDArray[np.bool_]]:
-    """Return a split's test positions in the sample, and its mask of training ones."""
-    is_train = np.isin(np.arange(len(sample.rows)), sample.position[train])
-    return np.intersect1d(held_out, sample.position[test]), is_train
+def _fold(sample: Sample, held_out: NDArray, train: NDArray, test: NDArray) -> Fold:
+    is_visible = np.isin(np.arange(len(sample.rows)), sample.position[train])
+    return Fold(np.intersect1d(held_out, sample.position[test]), is_visible, train)
 
 
 def _measure_folds(
-    fitted: Fitted, table: Table, sample: Sample, folds: list[Any]
+    fitted: FittedTable, sample: Sample, folds: list[Fold]
 ) -> tuple[NDArray, NDArray[np.bool_]]:
-    found = [
-        measure_own(fitted.without_own, table, sample, sample.rows[test], is_train)
-        for test, is_train in folds
-    ]
-    parts, is_common = map(np.concatenate, zip(*found, strict=True))
-    return parts, is_common
+    own = fitted.without_own, fitted.table, sample
+    return join([measure_own(*own, sample.rows[f.test], f.is_visible) for f in folds])
 
 
 def _measure_refitted(
-    steps: list[Any], rows: Rows, sample: Sample, train: Any, fold: Split
+    steps: list[Any], rows: Rows, sample: Sample, fold: Fold
 ) -> NDArray:
     """Measure a fold's test rows through transformers that have not seen them."""
     pipeline = make_pipeline(*steps, DummyClassifier())
@@ -115,9 +110,9 @@ def _measure_refitted(
         for key in argument_names(pipeline, name) or ()
     }
     with quiet(), config_context(enable_metadata_routing=False):
-        pipeline = fit_on_rows(pipeline, rows.X, rows.y, train, FitArguments(values))
-        X = safe_indexing(rows.X, sample.rows)
+        arguments = FitArguments(values)
+        pipeline = fit_on_rows(pipeline, rows.X, rows.y, fold.train, arguments)
+        X, alone = safe_indexing(rows.X, sample.rows), sample.alone()
         view = as_table(apply_steps(preprocessing(pipeline), X))
-        alone = sample.alone()
-        _, table, fitted = _fit_table(view, alone)
-    return measure_own(fitted.reference, table, alone, *fold)[0]
+        fitted = fit_table_reference(view, alone)
+    return measure_own(fitted.kept, fitted.table, alone, fold.test, fold.is_visible)[0]

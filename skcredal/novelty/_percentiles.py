@@ -11,6 +11,8 @@ from ..credal._bounds import mix_with_vacuous
 # On a grid, most distances are equal, and a small step must not look like a leap.
 _SMALLEST_UNIT = 0.02
 _FEWEST_ROWS = 20
+# Near 0 the scores are averaged, and at large values the largest one counts.
+_HARDNESS = 2.0
 # The percentiles are tabulated at multiples of this. Rounding errors then cannot
 # move a row across a tie.
 _STEP = 2.0**-9
@@ -18,13 +20,16 @@ _MIDPOINT, _STEEPNESS = 1.7, 4.0
 
 
 class Scale(TypedDict):
-    """How scores become novelty. It is stored in pickles.
+    """How a row's scores become its novelty. It is stored in pickles.
 
-    The combined score, ``parts @ slopes + offset``, has the familiar rows' median at
-    0 and their 95th percentile at 1.
+    The combined score is ``logsumexp(parts * slopes + offsets) * slope + offset``: a
+    soft maximum, since a strange row may stand out in one score only. Familiar rows
+    have their median at 0 and their 95th percentile at 1.
     """
 
     slopes: NDArray
+    offsets: NDArray
+    slope: float
     offset: float
     #: Combined scores in rising order, and the share of familiar rows below each.
     knots: NDArray
@@ -40,12 +45,15 @@ def fit_scale(
 ) -> Scale:
     """Learn from held-out rows, which have one column of `parts` for each score."""
     ordinary = parts[~is_common] if (~is_common).sum() >= _FEWEST_ROWS else parts
-    slopes = importance / _origin_and_unit(ordinary)[1]
-    origin, unit = _origin_and_unit(ordinary @ slopes)
-    unit = max(unit, 0.5 * importance.max())
-    slopes, offset = slopes / unit, float(-origin / unit)
+    origins, units = _origin_and_unit(ordinary)
+    slopes = _HARDNESS / units
+    offsets = np.log(importance) - origins * slopes
+    origin, unit = _origin_and_unit(_soft_maximum(ordinary * slopes + offsets))
+    slope = 1 / max(float(unit), _HARDNESS / 2)
+    offset = -slope * float(origin)
 
-    scores = _cap_common(parts @ slopes + offset, is_common)
+    scores = _soft_maximum(parts * slopes + offsets) * slope + offset
+    scores = _cap_common(scores, is_common)
     knots, inverse = np.unique(np.ceil(scores / _STEP - 1e-6), return_inverse=True)
     knots = np.append(knots, knots[-1] + 1) * _STEP
     # A new row has the chance of one more row to lie beyond the last.
@@ -53,6 +61,8 @@ def fit_scale(
     levels = np.append(0, np.cumsum(np.bincount(inverse, weight))) / total
     return Scale(
         slopes=slopes,
+        offsets=offsets,
+        slope=slope,
         offset=offset,
         knots=knots,
         levels=levels,
@@ -63,7 +73,8 @@ def fit_scale(
 
 def combine(scale: Scale, parts: NDArray, is_common: NDArray) -> NDArray:
     """Return each row's combined score."""
-    return _cap_common(parts @ scale["slopes"] + scale["offset"], is_common)
+    scores = _soft_maximum(parts * scale["slopes"] + scale["offsets"])
+    return _cap_common(scores * scale["slope"] + scale["offset"], is_common)
 
 
 def percentile(scale: Scale, scores: NDArray) -> NDArray:
@@ -95,6 +106,10 @@ def carry_over(values: NDArray, seen: NDArray, unseen: NDArray) -> NDArray:
     levels = np.linspace(0.02, 0.98, 25)
     source, target = np.quantile(seen, levels), np.quantile(unseen, levels)
     return values + np.interp(values, source, target - source)
+
+
+def _soft_maximum(values: NDArray) -> NDArray:
+    return np.logaddexp.reduce(values, axis=1)
 
 
 def _cap_common(scores: NDArray, is_common: NDArray) -> NDArray:

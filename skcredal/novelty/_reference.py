@@ -1,6 +1,6 @@
-"""What is kept of a training table, and the distances of rows from it."""
+"""What is kept of the training rows' coordinates, and the distances from it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -8,35 +8,30 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from .._utils.chunks import row_chunks
-from .._utils.table import Table, TableSchema
 from ._neighbours import (
     Index,
-    Own,
     Projection,
-    Twins,
-    find_twins,
+    by_distance,
+    closeness,
     fit_projection,
-    fit_twins,
     make_index,
-    nearest,
-    own_rows,
+    products,
     project,
-    squared_distances,
 )
 from ._sample import Sample, spread_out
-from ._space import Space, coordinates, fit_space
+from ._twins import Own, Twins, find_twins, fit_twins
 
 # A sample with more numbers than this keeps only its principal components.
 _MOST_NUMBERS = 2**20
-_AXIS_ROWS = 1500
-# With this many rows, a rate of 5% is known to within 0.3 points.
-_HELD_OUT_ROWS = 5000
+_AXIS_ROWS, _AXIS_NUMBERS = 1500, 2**22
+
+# Gives the coordinates of the training rows at some positions.
+Place = Callable[[NDArray], Any]
 
 
 class Reference(TypedDict):
-    """The sampled training rows in their space. It is stored in pickles."""
+    """The sampled training rows. It is stored in pickles."""
 
-    space: Space
     projection: Projection | None
     index: Index
     twins: Twins
@@ -45,80 +40,55 @@ class Reference(TypedDict):
 class Distances(NamedTuple):
     """How far some rows are from a `Reference`."""
 
-    #: The two columns of `nearest`.
+    #: The two columns of `log_parts`.
     parts: NDArray
     is_common: NDArray[np.bool_]
     #: The sampled rows that were no candidates, of shape (n_rows, n_sampled).
     skipped: NDArray[np.bool_]
 
 
-class Fitted(NamedTuple):
-    """A reference, and what is needed to measure its own rows as if they were new."""
+def place_sample(
+    place: Place, sample: Sample, n_components: int, most_numbers: int = _MOST_NUMBERS
+) -> tuple[Projection | None, Any, NDArray[np.bool_]]:
+    """Return a projection if one is needed, the sample's points, and which it saw.
 
-    reference: Reference
-    without_own: Reference
-    #: Positions in the sample of rows that played no part in choosing the axes.
-    held_out: NDArray[np.intp]
-
-
-def fit_reference(
-    table: Table, schema: TableSchema, sample: Sample, n_components: int
-) -> Fitted:
-    """Place the sampled rows of a table, in at most `n_components` if they are many."""
-    space, without_own = fit_space(table, schema, sample)
-    n_rows = len(sample.rows)
-    first = coordinates(space, table.take(sample.rows[:1]))
-    projection, held_out = None, np.arange(n_rows)
+    Rows lie closer to axes that were fitted to them than new rows do, so the axes are
+    fitted to a third of the rows at most, and the others can stand for new rows.
+    """
+    n_rows, first = len(sample.rows), place(sample.rows[:1])
+    projection, is_seen = None, np.zeros(n_rows, dtype=bool)
     if sparse.issparse(first):
-        points = coordinates(space, table.take(sample.rows))
-    else:
-        width = first.shape[1]
-        if width > 1.5 * n_components and n_rows * width > _MOST_NUMBERS:
-            # Rows lie closer to axes that were fitted to them than new rows do.
-            used = spread_out(n_rows, min(_AXIS_ROWS, n_rows // 3 + 1))
-            some = coordinates(space, table.take(sample.rows[used]))
-            projection = fit_projection(some, n_components)
-            held_out = np.delete(held_out, used)
-        chunks = (table.take(sample.rows[c]) for c in row_chunks(n_rows, 64 * width))
-        points = np.vstack([project(coordinates(space, c), projection) for c in chunks])
+        return projection, place(sample.rows), is_seen
+    width = first.shape[1]
+    if width > 1.5 * n_components and n_rows * width > most_numbers and n_rows > 2:
+        most = np.clip(_AXIS_NUMBERS // width, n_components, _AXIS_ROWS)
+        is_seen[spread_out(n_rows, min(most, n_rows // 3))] = True
+        projection = fit_projection(place(sample.rows[is_seen]), n_components)
+    chunks = (place(sample.rows[rows]) for rows in row_chunks(n_rows, 32 * width))
+    return projection, np.vstack([project(c, projection) for c in chunks]), is_seen
+
+
+def make_reference(
+    projection: Projection | None, points: Any, sample: Sample
+) -> Reference:
+    """Keep the results of `place_sample`."""
     index = make_index(points, sample.labels)
     twins = fit_twins(index, points, sample)
-    reference = Reference(space=space, projection=projection, index=index, twins=twins)
-    held_out = held_out[spread_out(len(held_out), _HELD_OUT_ROWS)]
-    return Fitted(reference, reference | {"space": without_own}, held_out)
+    return Reference(projection=projection, index=index, twins=twins)
 
 
 def reference_chunks(reference: Reference, n_rows: int) -> Iterator[slice]:
     """Yield slices of rows whose distances can be held at once."""
-    space: Any = reference["space"]
-    width = len(space.get("centre", ()))
-    return row_chunks(n_rows, 8 * len(reference["index"]["squares"]) + 64 * width)
+    projection = reference["projection"]
+    width = 0 if projection is None else len(projection["centre"])
+    return row_chunks(n_rows, 16 * len(reference["index"]["halves"]) + 32 * width)
 
 
-def measure(reference: Reference, table: Table, own: Own | None = None) -> Distances:
-    """Measure one chunk of rows."""
-    queries = project(coordinates(reference["space"], table), reference["projection"])
+def measure(reference: Reference, queries: Any, own: Own | None = None) -> Distances:
+    """Measure one chunk of rows, which the reference's projection has been given."""
     index, twins = reference["index"], reference["twins"]
-    squares = squared_distances(index, queries)
-    skipped, is_common = find_twins(twins, squares, own)
-    parts = nearest(index, squares, skipped, twins["radius"])
+    near = closeness(index, products(index, queries))
+    skipped, is_common = find_twins(twins, near, queries, own)
+    np.copyto(near, -np.inf, where=skipped)
+    parts = by_distance(index, near, queries, twins["radius"])
     return Distances(parts, is_common, skipped)
-
-
-def measure_own(
-    reference: Reference,
-    table: Table,
-    sample: Sample,
-    rows: NDArray,
-    visible: NDArray[np.bool_] | None = None,
-) -> tuple[NDArray, NDArray[np.bool_]]:
-    """Measure training rows to the `visible` sampled rows of the other groups."""
-    parts, is_common = np.empty((len(rows), 2)), np.empty(len(rows), dtype=bool)
-    for chunk in reference_chunks(reference, len(rows)):
-        own = own_rows(sample, rows[chunk])
-        if visible is not None:
-            own.hidden[:, ~visible] = True
-        parts[chunk], is_common[chunk], _ = measure(
-            reference, table.take(rows[chunk]), own
-        )
-    return parts, is_common

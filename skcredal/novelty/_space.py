@@ -27,7 +27,7 @@ _KNEE = 4.0
 _LIMIT = 1e12
 # A column with more levels gives them random directions in this many dimensions.
 _LEVEL_WIDTH = 24
-_SCALE_ROWS = 2000
+_SCALE_ROWS, _SCALE_NUMBERS = 2000, 2**21
 
 
 class DenseSpace(TypedDict):
@@ -103,7 +103,8 @@ def _compress(values: NDArray, knee: float) -> NDArray:
 
 
 def _fit_numbers(numeric: NDArray, labels: NDArray, is_used: NDArray) -> DenseSpace:
-    some = spread_out(len(numeric), _SCALE_ROWS)
+    n_rows = np.clip(_SCALE_NUMBERS // max(numeric.shape[1], 1), 200, _SCALE_ROWS)
+    some = spread_out(len(numeric), n_rows)
     median, spread = fit_robust_scaling(numeric[some])
     robust = (numeric[some] - median) / spread
     is_tame = np.abs(robust) <= _WILD
