@@ -15,32 +15,19 @@ from sklearn.utils.extmath import row_norms
 from .._utils.scaling import fit_robust_scaling
 from .._utils.table import UNSEEN, Table, TableSchema, n_codes
 from ._columns import find_identifiers, warn_of_trends
-from ._sample import Sample, count_owners, spread_out
+from ._numbers import LIMIT, Numbers, fit_numbers, scale_numbers
+from ._sample import Sample, count_owners
 
 # Sparse input that is narrower or fuller than this is read as a dense table.
 _MOST_DENSE_COLUMNS, _LEAST_DENSITY = 64, 0.2
-# Cells this many interquartile ranges out do not count towards a column's scale.
-_WILD = 30
-# Beyond this many standard deviations, a column's own tail grows logarithmically.
-_KNEE = 4.0
-# Far outside any data, yet safe to square.
-_LIMIT = 1e12
 # A column with more levels gives them random directions in this many dimensions.
 _LEVEL_WIDTH = 24
-_SCALE_ROWS, _SCALE_NUMBERS = 2000, 2**21
 
 
 class DenseSpace(TypedDict):
     """Scaled numbers, marks for missing numbers, and a vector for each level."""
 
-    centre: NDArray
-    scale: NDArray
-    #: The range of the scaled training values, inside which tails are compressed.
-    low: NDArray
-    high: NDArray
-    knee: float
-    #: Each numeric column's factor: larger if it tells the classes apart.
-    gain: NDArray
+    numbers: Numbers
     #: The numeric columns that had NaN, and the squared distance for NaN in the rest.
     with_gaps: NDArray
     gap_cost: NDArray
@@ -68,7 +55,14 @@ def fit_space(table: Table, schema: TableSchema, sample: Sample) -> tuple[Space,
     is_counter, is_label = find_identifiers(table, schema, sample)
     warn_of_trends(table, schema, is_counter)
     numeric, codes = table.take(sample.rows)
-    space = _fit_numbers(_dense(numeric), sample.labels, ~is_counter)
+    numeric = _dense(numeric)
+    has_gaps = np.isnan(numeric).any(axis=0)
+    space = DenseSpace(
+        numbers=fit_numbers(numeric, sample.labels, ~is_counter),
+        with_gaps=np.flatnonzero(has_gaps & ~is_counter),
+        gap_cost=(~has_gaps & ~is_counter) * np.log1p(len(numeric)),
+        vectors=[],
+    )
     without_own = []
     for column, size, skip in zip(codes.T, n_codes(schema), is_label, strict=True):
         n_owners = count_owners(column, sample.owner[sample.rows], size)
@@ -82,12 +76,8 @@ def coordinates(space: Any, table: Table) -> Any:
     """Place rows in a space: a float64 array, or CSR for a sparse space."""
     if "factor" in space:
         return _sparse_coordinates(space, table.numeric)
-    scaled = (_dense(table.numeric) - space["centre"]) / space["scale"]
-    is_gap = np.isnan(scaled)
-    scaled[is_gap] = 0
-    inside = scaled.clip(space["low"], space["high"])
-    beyond = (scaled - inside).clip(-_LIMIT, _LIMIT)
-    numbers = (_compress(inside, space["knee"]) + beyond) * space["gain"]
+    numeric = _dense(table.numeric)
+    numbers, is_gap = scale_numbers(space["numbers"], numeric), np.isnan(numeric)
     gaps = np.sqrt(2) * is_gap[:, space["with_gaps"]]
     new_gaps = np.sqrt(is_gap @ space["gap_cost"])
     levels = (v[c] for v, c in zip(space["vectors"], table.codes.T, strict=True))
@@ -96,56 +86,6 @@ def coordinates(space: Any, table: Table) -> Any:
 
 def _dense(numeric: Any) -> NDArray:
     return np.asarray(numeric.toarray() if sparse.issparse(numeric) else numeric)
-
-
-def _compress(values: NDArray, knee: float) -> NDArray:
-    return knee * np.arcsinh(values / knee)
-
-
-def _fit_numbers(numeric: NDArray, labels: NDArray, is_used: NDArray) -> DenseSpace:
-    n_rows = np.clip(_SCALE_NUMBERS // max(numeric.shape[1], 1), 200, _SCALE_ROWS)
-    some = spread_out(len(numeric), n_rows)
-    median, spread = fit_robust_scaling(numeric[some])
-    robust = (numeric[some] - median) / spread
-    is_tame = np.abs(robust) <= _WILD
-    robust[~is_tame] = 0
-    n_tame = np.maximum(is_tame.sum(axis=0), 1)
-    mean = robust.sum(axis=0) / n_tame
-    deviation = np.sqrt((is_tame * (robust - mean) ** 2).sum(axis=0) / n_tame)
-    # The floor keeps a mostly constant column's other values from swamping the rest.
-    scale = spread * np.maximum(deviation, 0.5)
-    is_constant = deviation == 0
-    if not is_constant.all():
-        scale[is_constant] = min(0.5, np.median(scale[~is_constant]))
-    centre = median + spread * mean
-
-    is_gap = np.isnan(numeric)
-    has_gaps = is_gap.any(axis=0)
-    low = (np.fmin.reduce(numeric, axis=0) - centre) / scale
-    high = (np.fmax.reduce(numeric, axis=0) - centre) / scale
-    return DenseSpace(
-        centre=centre,
-        scale=scale,
-        low=np.fmin(low, 0),
-        high=np.fmax(high, 0),
-        knee=_KNEE,
-        gain=is_used * _gains(np.where(is_tame, robust - mean, 0), labels[some]),
-        with_gaps=np.flatnonzero(has_gaps & is_used),
-        gap_cost=(is_used & ~has_gaps) * np.log(len(numeric) + 1),
-        vectors=[],
-    )
-
-
-def _gains(centred: NDArray, labels: NDArray) -> NDArray:
-    """Measure each column in its spread within the classes, which is shrunk a bit."""
-    members = sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
-    counts = np.maximum(members.sum(axis=1), 1)[:, None]
-    between = ((members @ centred) ** 2 / counts).sum(axis=0)
-    total = (centred**2).sum(axis=0)
-    within = 1 - np.divide(between, total, out=np.zeros_like(total), where=total > 0)
-    # Each class mean explains one row's worth of variance by chance.
-    within *= len(labels) / max(len(labels) - len(counts), 1)
-    return np.sqrt(1.05 / (within.clip(0, 1) + 0.05))
 
 
 def _level_vectors(n_owners: NDArray) -> NDArray:
@@ -187,7 +127,7 @@ def _fit_sparse(matrix: Any, sample: Sample) -> tuple[SparseSpace, SparseSpace]:
 def _scaled(matrix: Any, factor: NDArray) -> sparse.csr_array:
     scaled = sparse.csr_array(matrix, dtype=np.float64, copy=True)
     scaled.data = np.nan_to_num(scaled.data * factor[scaled.indices])
-    scaled.data = scaled.data.clip(-_LIMIT, _LIMIT)
+    scaled.data = scaled.data.clip(-LIMIT, LIMIT)
     return scaled
 
 

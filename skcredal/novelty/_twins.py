@@ -88,7 +88,26 @@ def _radius(squares: NDArray) -> float:
     inner = np.searchsorted(ordered, radii / _GAP_WIDTH**2)
     outer = np.searchsorted(ordered, radii * _GAP_WIDTH**2)
     is_gap = (outer < _GAP_GROWTH * inner) & (inner > 0.1 * len(nearest))
-    return float(radii[is_gap].max(initial=radii[0]))
+    radius = radii[is_gap].max(initial=radii[0])
+    return float(max(radius, min(_family_radius(nearest), 0.71 * usual)))
+
+
+def _family_radius(nearest: NDArray) -> float:
+    """Span families of one size, as augmentation makes, even if they leave no gap.
+
+    The logarithm of the distance usually grows by a constant over j from the j-th
+    neighbour to the next. At the edge of a family it leaps.
+    """
+    nearest = nearest[np.isfinite(nearest[:, -1])]
+    if len(nearest) < _N_PROBES / 4:
+        return 0.0
+    # The edge shows best where the data is thin, and matters most there.
+    nearest = nearest[nearest[:, -1] >= np.quantile(nearest[:, -1], 0.6), : _RANK // 2]
+    steps = np.median(np.diff(np.log(nearest), axis=1), axis=0) / 2
+    leaps = steps * np.arange(1, len(steps) + 1)
+    j = leaps.argmax()
+    is_edge = steps[j] > 0.1 and leaps[j] > 3 * np.median(leaps)
+    return float(1.13 * np.quantile(nearest[:, j], 0.95)) * is_edge
 
 
 def find_twins(
