@@ -10,6 +10,7 @@ from ._histogram import HistogramBinning
 from ._imax import IMaxBinning
 from ._isotonic import IsotonicCalibration
 from ._linear import MatrixScaling, VectorScaling
+from ._multicalibration import Multicalibration
 from ._platt import PlattScaling
 from ._selection import CalibratorCV
 from ._spline import SplineCalibration
@@ -27,6 +28,7 @@ __all__ = [
     "IMaxBinning",
     "IsotonicCalibration",
     "MatrixScaling",
+    "Multicalibration",
     "PlattScaling",
     "SplineCalibration",
     "TemperatureScaling",

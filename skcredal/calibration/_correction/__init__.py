@@ -1,0 +1,1 @@
+"""The corrections that Multicalibration compares, and how it blends them."""

@@ -1,0 +1,194 @@
+"""Comparing and blending the corrections, and applying the result."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.optimize import minimize
+
+from ..._utils.chunks import row_chunks, stack_chunks
+from ..._utils.numerics import clip_proba, softmax
+from ..._utils.table import Table
+from .additive import (
+    AdditiveBasis,
+    additive_features,
+    column_variances,
+    fit_additive_basis,
+)
+from .kernel import KernelBasis, fit_kernel_basis, kernel_features, search_kernel
+from .problem import Candidate, Problem
+from .ridge import Linear, Ridge, apply_linear, intercept_noise
+from .trees import Trees, apply_trees, search_trees
+
+NAMES = ("all columns", "few columns", "kernel", "trees")
+# Probabilities are raised to this before their logarithm is corrected.
+FLOOR = 1e-12
+# If the score map is right, held-out rows favour any one correction by this many nats
+# at most once in 20 times (Markov's inequality for the likelihood ratio).
+_EVIDENCE = 3.0
+_MOST_CLASSES_FOR_TREES = 30
+
+
+class Correction(TypedDict):
+    """The corrections in the blend, by name. Those of weight zero are not stored."""
+
+    floor: float
+    pivot: NDArray
+    weights: dict[str, float]
+    terms: dict[str, Linear | Trees]
+    additive: AdditiveBasis | None
+    kernel: KernelBasis | None
+
+
+class Outcome(NamedTuple):
+    """The blend, or None if the rows support none, and the comparison behind it."""
+
+    correction: Correction | None
+    results: dict[str, NDArray]
+
+
+class Search:
+    """Fits the candidates one by one, so that the caller can show progress."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        table: Table,
+        n_codes: list[int],
+        rng: np.random.RandomState,
+    ) -> None:
+        self.problem, self.table, self.rng = problem, table, rng
+        self.additive = fit_additive_basis(table, n_codes, problem.weight)
+        self.kernel: KernelBasis | None = None
+
+    def candidates(self) -> Iterator[Candidate | str]:
+        """Yield a candidate for each of `NAMES`, or the reason why there is none."""
+        problem, table = self.problem, self.table
+        noise = intercept_noise(problem)
+        ridge = Ridge(problem, additive_features(self.additive, table))
+        yield ridge.search(np.ones((problem.n_fits, len(ridge.power))), noise)
+        variances = column_variances(problem, ridge, self.additive)
+        yield (
+            ridge.search(variances, noise) if variances[-1].any() else "none stands out"
+        )
+        del ridge
+        if sparse.issparse(table.numeric):
+            yield from ["the features are sparse and wide"] * 2
+            return
+        self.kernel = fit_kernel_basis(problem, table, self.rng)
+        yield search_kernel(problem, self.kernel, table, noise)
+        if problem.n_classes > _MOST_CLASSES_FOR_TREES:
+            yield "too costly for this many classes"
+        else:
+            yield search_trees(problem, table, self.rng) or "no column varies"
+
+    def conclude(self, tried: list[Candidate | str]) -> Outcome:
+        """Blend the candidates, if held-out rows clearly prefer one to none."""
+        problem, before = self.problem, self.problem.losses(0)
+        named = dict(zip(NAMES, tried, strict=True))
+        fitted = {n: c for n, c in named.items() if isinstance(c, Candidate)}
+        losses = {n: problem.losses(c.held_out) for n, c in fitted.items()}
+        weights: dict[str, float] = {}
+        after = before
+        if any(_is_supported(before - loss, problem.fold) for loss in losses.values()):
+            useful = [n for n, loss in losses.items() if loss.sum() < before.sum()]
+            changes = np.array([fitted[name].held_out for name in useful])
+            shares = _blend(problem, changes)
+            weights = {n: float(s) for n, s in zip(useful, shares, strict=True) if s}
+            after = problem.losses(np.tensordot(shares, changes, 1))
+
+        total = problem.test_weight.sum()
+        rows = [("no correction", before.sum() / total, float(not weights), "")]
+        for name, each in named.items():
+            if isinstance(each, Candidate):
+                loss = losses[name].sum() / total
+                rows.append((name, loss, weights.get(name, 0.0), each.setting))
+            else:
+                rows.append((name, np.nan, 0.0, f"left out: {each}"))
+        note = "the blend" if weights else "no correction is clearly better"
+        results = results_table([*rows, ("result", after.sum() / total, np.nan, note)])
+        if not weights:
+            return Outcome(None, results)
+        correction = Correction(
+            floor=FLOOR,
+            pivot=problem.pivot,
+            weights=weights,
+            terms={name: fitted[name].term for name in weights},
+            additive=self.additive if weights.keys() & NAMES[:2] else None,
+            kernel=self.kernel if "kernel" in weights else None,
+        )
+        return Outcome(correction, results)
+
+
+def results_table(rows: list[tuple[str, float, float, str]]) -> dict[str, NDArray]:
+    """Make `cv_results_` from its rows."""
+    columns = map(np.array, zip(*rows, strict=True))
+    return dict(zip(("name", "log_loss", "weight", "note"), columns, strict=True))
+
+
+def _is_supported(gain: NDArray, fold: NDArray) -> bool:
+    """Say whether a gain is too large for chance, and no accident of a few folds.
+
+    Rows of one group or period err together, so that they hold less evidence than
+    their number suggests. The spread between the folds shows that.
+    """
+    by_fold = np.bincount(fold, gain)
+    error = np.sqrt(len(by_fold)) * by_fold.std(ddof=1) if len(by_fold) > 1 else 0
+    return bool(gain.sum() > max(_EVIDENCE, error))
+
+
+def _blend(problem: Problem, changes: NDArray) -> NDArray:
+    """Return the factors of the changes that minimise the held-out loss."""
+    labels = problem.labels.T[problem.tested]
+
+    def objective(shares: NDArray) -> tuple[float, NDArray]:
+        change = np.tensordot(shares, changes, 1)
+        error = softmax(problem.log_proba[problem.tested] + change) - labels
+        error *= problem.test_weight[:, None]
+        # The penalty spreads the weight over corrections that do equally well.
+        loss = problem.losses(change).sum() + shares @ shares
+        return loss, np.tensordot(changes, error, 2) + 2 * shares
+
+    start = np.full(len(changes), 1 / len(changes))
+    bounds = [(0, 1.5)] * len(changes)
+    shares = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return np.where(shares < 0.02, 0, shares)
+
+
+def log_of(proba: NDArray, floor: float) -> NDArray:
+    """Return finite log-probabilities."""
+    return np.log(np.maximum(proba, floor))
+
+
+def apply_correction(correction: Correction, table: Table, proba: NDArray) -> NDArray:
+    """Return the corrected probabilities of any number of rows."""
+    width = 0 if sparse.issparse(table.numeric) else table.numeric.shape[1]
+    row_bytes = 8 * (
+        1000 + 8 * width + 100 * ("trees" in correction["terms"]) * proba.shape[1]
+    )
+    chunks = (
+        _correct(correction, table.take(rows), proba[rows])
+        for rows in row_chunks(len(proba), row_bytes)
+    )
+    return stack_chunks(chunks, len(proba))
+
+
+def _correct(correction: Correction, table: Table, proba: NDArray) -> NDArray:
+    log_proba = log_of(proba, correction["floor"])
+    lever, logits = log_proba - correction["pivot"], log_proba.copy()
+    features: dict[str, Any] = {}
+    if correction["additive"] is not None:
+        basis = additive_features(correction["additive"], table)
+        features = dict.fromkeys(NAMES[:2], basis)
+    if correction["kernel"] is not None:
+        features["kernel"] = kernel_features(correction["kernel"], table)
+    term: Any
+    for name, term in correction["terms"].items():
+        if name == "trees":
+            change = apply_trees(term, table, log_proba, lever)
+        else:
+            change = apply_linear(term, features[name], lever)
+        logits += correction["weights"][name] * change
+    return clip_proba(softmax(logits))
