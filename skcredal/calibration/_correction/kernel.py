@@ -1,6 +1,11 @@
-"""A smooth correction in all columns at once, by a Gaussian kernel on some rows."""
+"""A kernel model of the labels on all the features, blended with the classifier.
 
-from typing import Any, TypedDict
+It is fitted to the labels and not to the classifier's errors, because those mislead
+when the scores come from folds: the classifiers that scored the training rows have seen
+the tested labels, so their errors lean the other way.
+"""
+
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +13,14 @@ from numpy.typing import NDArray
 from ..._utils.chunks import row_chunks, stack_chunks
 from ..._utils.scaling import fit_robust_scaling
 from ..._utils.table import Table
+from .blend import fit_factors
 from .inputs import squash
 from .problem import Candidate, Problem
-from .ridge import Ridge
+from .ridge import Linear, Ridge
 
 _N_LANDMARKS = 256
-_SPREAD = 0.5
+# The prior standard deviations of the model's logits that are tried in turn.
+_STRENGTHS = (3.0, 10.0, 30.0)
 # Directions with a smaller eigenvalue add rounding error and nothing else.
 _LEAST_EIGENVALUE = 1e-4
 
@@ -39,9 +46,9 @@ def fit_kernel_basis(
     points = squash(table.numeric, centre, scale)
     variance = share @ (points - share @ points) ** 2
     varies = variance > 1e-12
-    # Two random rows are then `_SPREAD` apart on average, in squared distance.
+    # Two random rows are then one unit apart on average, in squared distance.
     differ = sum(1 - np.sum(np.bincount(c, share) ** 2) for c in table.codes.T)
-    total = 2 * max(varies.sum() + differ, 1e-12) / _SPREAD
+    total = 2 * max(varies.sum() + differ, 1e-12)
     stretch = varies / np.sqrt(total * np.maximum(variance, 1e-12))
 
     cumulative = np.cumsum(share * np.sqrt(problem.curvature.sum(axis=0) + 1e-12))
@@ -74,13 +81,12 @@ def _similarity(basis: KernelBasis, points: NDArray, codes: NDArray) -> NDArray:
     return np.exp(exponent, out=exponent)
 
 
-def search_kernel(
-    problem: Problem, basis: KernelBasis, table: Table, refit_noise: Any
-) -> Candidate:
-    """Fit a ridge on Nyström features, and express it in the similarities."""
-    values, vectors = np.linalg.eigh(
-        _similarity(basis, basis["points"], basis["codes"])
-    )
+def _nystroem(
+    problem: Problem, basis: KernelBasis, table: Table
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return centred Nyström features, with the matrix and the mean that made them."""
+    gram = _similarity(basis, basis["points"], basis["codes"])
+    values, vectors = np.linalg.eigh(gram)
     kept = values > _LEAST_EIGENVALUE
     whitening = vectors[:, kept] / np.sqrt(values[kept])
     chunks = (
@@ -90,9 +96,34 @@ def search_kernel(
     features = stack_chunks(chunks, problem.n_rows)
     mean = problem.fit_weight[-1] @ features / problem.fit_weight[-1].sum()
     features -= mean
-    variance = np.ones((problem.n_fits, kept.sum()))
-    candidate = Ridge(problem, features).search(variance, refit_noise)
-    linear = candidate.term
-    linear["intercept"] = linear["intercept"] - linear["coef"] @ mean
-    linear["coef"] = linear["coef"] @ whitening.T
-    return candidate
+    return features, whitening, mean
+
+
+def search_kernel(problem: Problem, basis: KernelBasis, table: Table) -> Candidate:
+    """Cross-validate the strength of the model's prior, by the loss of the blend."""
+    features, whitening, mean = _nystroem(problem, basis, table)
+    counts = np.bincount(problem.y, problem.weight, problem.n_classes) + 0.5
+    base_rate = np.log(counts / counts.sum())
+    blank = problem.with_scores(np.tile(base_rate, (problem.n_rows, 1)))
+    ridge = Ridge(blank, features)
+    variance = ridge.normalise(np.ones((problem.n_fits, features.shape[1])))
+    scores = problem.log_proba[problem.tested]
+    solution, found, losses = None, [], [np.inf]
+    for strength in _STRENGTHS:
+        solution = ridge.solve(strength**2 * variance, solution)
+        own = blank.held_out(ridge.change(solution)) + base_rate
+        slope, share = fit_factors(problem, np.array([scores, own]), [(-1, 1), (0, 2)])
+        coef = share * solution.coef[-1]
+        intercept = share * (solution.intercept[-1] + base_rate) - coef @ mean
+        linear = Linear(
+            coef=coef @ whitening.T,
+            intercept=intercept + slope * problem.pivot,
+            slope=float(slope),
+        )
+        held_out = slope * scores + share * own
+        found.append(Candidate(linear, held_out, f"prior scale {strength:g}"))
+        losses.append(problem.losses(held_out).sum())
+        # A weaker prior takes more steps, so the last one must have saved a nat.
+        if not share or losses[-1] > losses[-2] - 1:
+            break
+    return found[np.argmin(losses[1:])]

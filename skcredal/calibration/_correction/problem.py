@@ -38,7 +38,7 @@ class Problem:
     ) -> None:
         n_tested = np.cumsum([len(test) for _, test in reversed(folds)])
         folds = folds[-(int(np.searchsorted(n_tested, _ENOUGH_ROWS)) + 1) :]
-        self.log_proba, self.y, self.weight = log_proba, y, weight
+        self.log_proba, self.y, self.weight, self.folds = log_proba, y, weight, folds
         self.n_rows, self.n_classes = log_proba.shape
         self.dtype: Any = np.float32 if log_proba.size >= _LARGE else np.float64
 
@@ -64,6 +64,10 @@ class Problem:
     @property
     def n_fits(self) -> int:
         return len(self.fit_weight)
+
+    def with_scores(self, log_proba: NDArray) -> "Problem":
+        """Return the same rows and folds with other scores."""
+        return Problem(log_proba, self.y, self.weight, self.folds)
 
     def held_out(self, change: NDArray) -> NDArray:
         """Pick each tested row's change from the fit that did not see it."""

@@ -11,7 +11,7 @@ from .problem import Candidate, Problem, slope_curvature
 
 # The prior standard deviations of the change in the logits that are tried in turn,
 # until the held-out loss is this many nats above its best.
-STRENGTHS = (0.1, 0.3, 0.7, 1.5, 3.0, 6.0, 12.0)
+_STRENGTHS = (0.1, 0.3, 0.7, 1.5, 4.0, 10.0)
 _CLEARLY_WORSE = 3.0
 # Weak priors on the intercepts and on the logarithm of the slope.
 _INTERCEPT_PRECISION = 1.0
@@ -67,15 +67,19 @@ class Ridge:
             slope_curvature(problem.proba, problem.lever) @ weight + _SLOPE_PRECISION,
         )
 
+    def normalise(self, variance: NDArray) -> NDArray:
+        """Scale prior variances so that the change in a logit has the variance 1."""
+        return variance / np.maximum(variance @ self.power, 1e-12)[:, None]
+
     def search(self, variance: NDArray, refit_noise: Any) -> Candidate:
         """Cross-validate the strength of a prior with these relative variances.
 
         `variance` has shape (n_fits, n_features). `refit_noise` is taken off the
         held-out changes: see `intercept_noise`.
         """
-        variance = variance / np.maximum(variance @ self.power, 1e-30)[:, None]
+        variance = self.normalise(variance)
         solution, best, least = None, None, np.inf
-        for strength in STRENGTHS:
+        for strength in _STRENGTHS:
             solution = self.solve(strength**2 * variance, solution)
             held_out = self.problem.held_out(self.change(solution)) - refit_noise
             loss = self.problem.losses(held_out).sum()

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import minimize
 
 from ..._utils.chunks import row_chunks, stack_chunks
 from ..._utils.numerics import clip_proba, softmax
@@ -17,12 +16,14 @@ from .additive import (
     column_variances,
     fit_additive_basis,
 )
+from .blend import fit_factors
 from .kernel import KernelBasis, fit_kernel_basis, kernel_features, search_kernel
 from .problem import Candidate, Problem
 from .ridge import Linear, Ridge, apply_linear, intercept_noise
 from .trees import Trees, apply_trees, search_trees
 
-NAMES = ("all columns", "few columns", "kernel", "trees")
+_ADDITIVE = ("all columns", "few columns")
+NAMES = (*_ADDITIVE, "kernel", "trees")
 # Probabilities are raised to this before their logarithm is corrected.
 FLOOR = 1e-12
 # If the score map is right, held-out rows favour any one correction by this many nats
@@ -78,7 +79,7 @@ class Search:
             yield from ["the features are sparse and wide"] * 2
             return
         self.kernel = fit_kernel_basis(problem, table, self.rng)
-        yield search_kernel(problem, self.kernel, table, noise)
+        yield search_kernel(problem, self.kernel, table)
         if problem.n_classes > _MOST_CLASSES_FOR_TREES:
             yield "too costly for this many classes"
         else:
@@ -94,10 +95,11 @@ class Search:
         after = before
         if any(_is_supported(before - loss, problem.fold) for loss in losses.values()):
             useful = [n for n, loss in losses.items() if loss.sum() < before.sum()]
-            changes = np.array([fitted[name].held_out for name in useful])
-            shares = _blend(problem, changes)
+            shares = _blend(problem, [fitted[name] for name in useful])
             weights = {n: float(s) for n, s in zip(useful, shares, strict=True) if s}
-            after = problem.losses(np.tensordot(shares, changes, 1))
+            after = problem.losses(
+                sum(s * fitted[n].held_out for n, s in weights.items())
+            )
 
         total = problem.test_weight.sum()
         rows = [("no correction", before.sum() / total, float(not weights), "")]
@@ -116,7 +118,7 @@ class Search:
             pivot=problem.pivot,
             weights=weights,
             terms={name: fitted[name].term for name in weights},
-            additive=self.additive if weights.keys() & NAMES[:2] else None,
+            additive=self.additive if weights.keys() & _ADDITIVE else None,
             kernel=self.kernel if "kernel" in weights else None,
         )
         return Outcome(correction, results)
@@ -139,22 +141,14 @@ def _is_supported(gain: NDArray, fold: NDArray) -> bool:
     return bool(gain.sum() > max(_EVIDENCE, error))
 
 
-def _blend(problem: Problem, changes: NDArray) -> NDArray:
-    """Return the factors of the changes that minimise the held-out loss."""
-    labels = problem.labels.T[problem.tested]
-
-    def objective(shares: NDArray) -> tuple[float, NDArray]:
-        change = np.tensordot(shares, changes, 1)
-        error = softmax(problem.log_proba[problem.tested] + change) - labels
-        error *= problem.test_weight[:, None]
-        # The penalty spreads the weight over corrections that do equally well.
-        loss = problem.losses(change).sum() + shares @ shares
-        return loss, np.tensordot(changes, error, 2) + 2 * shares
-
-    start = np.full(len(changes), 1 / len(changes))
-    bounds = [(0, 1.5)] * len(changes)
-    shares = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return np.where(shares < 0.02, 0, shares)
+def _blend(problem: Problem, candidates: list[Candidate]) -> NDArray:
+    """Return the candidates' weights, which may exceed 1 to undo their shrinkage."""
+    changes = np.array([candidate.held_out for candidate in candidates])
+    shares = fit_factors(problem, changes, [(0, 1.5)] * len(changes))
+    shares[shares < 0.02] = 0
+    # Together they may flatten the scores, but not reverse them.
+    slope = shares @ [candidate.term.get("slope", 0.0) for candidate in candidates]
+    return shares / max(1, -slope)
 
 
 def log_of(proba: NDArray, floor: float) -> NDArray:
@@ -181,7 +175,7 @@ def _correct(correction: Correction, table: Table, proba: NDArray) -> NDArray:
     features: dict[str, Any] = {}
     if correction["additive"] is not None:
         basis = additive_features(correction["additive"], table)
-        features = dict.fromkeys(NAMES[:2], basis)
+        features = dict.fromkeys(_ADDITIVE, basis)
     if correction["kernel"] is not None:
         features["kernel"] = kernel_features(correction["kernel"], table)
     term: Any
