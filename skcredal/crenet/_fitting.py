@@ -23,7 +23,7 @@ from ._custom.rows import identities, read_labels
 from ._runtime import nearest_device
 from ._state import NetworkState
 from ._training.batches import count_batches
-from ._training.callbacks import bare, check_callbacks, needs_validation
+from ._training.callbacks import bare, check_callbacks, wants_validation
 from ._training.finetuning import adapt_to_module, module_plan
 from ._training.plan import Options, Plan
 from ._training.saving import mean_history
@@ -99,12 +99,14 @@ class NetworkFitting(NetworkState):
             self.weight_decay,
             self.early_stopping,
             has_validation=X_val is not None,
-            needs_validation=any(map(needs_validation, bare(callbacks))),
+            wants_validation=any(map(wants_validation, bare(callbacks))),
         )
         if self.module is None:
             plan = self._plan(options, sample)
         else:
             plan = module_plan(options, len(sample.rows), math.prod(X.shape[1:]))
+        if self.optimizer is not None and self.weight_decay == "auto":
+            plan = plan.without_decay()
         one_batch = count_batches(len(sample.rows), plan.batch_size) == 1
         dtype = self._choose_dtype(X, affordable=one_batch or device.type == "cpu")
         self._architecture = self._design(sample, dtype)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 
 import joblib
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
+from skorch.callbacks import Callback
+from skorch.helper import SliceDict
 from torch import nn
 
 from skcredal.crenet import CreNetClassifier
@@ -37,23 +40,11 @@ def mlp():
     return MLP
 
 
-@pytest.mark.parametrize(
-    "device",
-    [
-        "cpu",
-        pytest.param(
-            "cuda",
-            marks=pytest.mark.skipif(
-                not torch.cuda.is_available(), reason="needs a GPU"
-            ),
-        ),
-    ],
-)
-def test_cnn_on_images(device):
+def test_cnn_on_images():
     X, y = load_digits(return_X_y=True)
     X = (X / 16).astype(np.float32).reshape(-1, 1, 8, 8)
     model = CreNetClassifier(
-        2, module=small_cnn, max_epochs=12, batch_size=32, device=device, random_state=0
+        2, module=small_cnn, max_epochs=12, batch_size=32, device="cpu", random_state=0
     ).fit(X[:1200:2], y[:1200:2])
     assert len(model.nets_) == 2
     assert model.score(X[1:1200:2], y[1:1200:2]) > 0.93
@@ -143,3 +134,173 @@ def test_joblib_backends_agree(blobs, mlp, backend):
 def test_bad_modules(make, blobs, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make(**options).fit(*blobs)
+
+
+class Fourier(nn.Module):
+    """Random constants in each place that a ``state_dict`` leaves out."""
+
+    def __init__(self):
+        super().__init__()
+        rng = np.random.default_rng()
+        waves = torch.from_numpy(rng.normal(size=(4, 16)))
+        self.register_buffer("waves", waves.float(), persistent=False)
+        self.parts = {"phase": [torch.tensor(rng.random(16), dtype=torch.float32)]}
+        self.order = rng.permutation(16)
+        self.scale = rng.uniform(0.1, 0.2)
+        hidden = np.random.random() + random.random() + torch.rand(()).item()  # noqa: NPY002
+        self.shift = lambda x: x + hidden
+
+    def forward(self, x):
+        angles = self.shift(self.scale * x @ self.waves) + self.parts["phase"][0]
+        return angles.cos()[:, self.order]
+
+
+def test_random_constants_survive(make, blobs):
+    class Predict(Callback):
+        def on_train_end(self, net, **kwargs):
+            trained.append(net.predict_proba(blobs[0]))
+
+    trained = []
+    model = make(module=Fourier, batch_size=40, callbacks=[Predict()]).fit(*blobs)
+    twin = pickle.loads(pickle.dumps(model.set_params(callbacks=None)))
+    for nets in (model.nets_, twin.nets_):
+        assert_allclose(
+            [net.predict_proba(blobs[0]) for net in nets], trained, atol=1e-4
+        )
+
+
+def test_a_module_that_cannot_be_rebuilt_is_refused(make, blobs):
+    class Hidden(nn.Module):
+        def __init__(self):
+            super().__init__()
+            matrix = torch.from_numpy(np.random.default_rng().normal(size=(4, 8)))
+            self.forward = lambda x: x @ matrix
+
+    with pytest.raises(ValueError, match="predicts differently.*register_buffer"):
+        make(module=Hidden).fit(*blobs)
+
+
+class Words(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(12, 8)
+
+    def forward(self, ids, mask=None):
+        vectors = self.embedding(ids)
+        return (vectors if mask is None else vectors * mask[..., None]).sum(dim=1)
+
+
+class Items(torch.utils.data.Dataset):
+    def __init__(self, items):
+        self.items = list(items)
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        return self.items[index]
+
+
+IDS = np.random.default_rng(0).integers(12, size=(90, 4))
+MASK = np.tile([True, False, False, False], (90, 1))
+PARITY = IDS[:, 0] % 2
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        {"mask": torch.tensor(MASK), "ids": IDS.tolist()},
+        SliceDict(ids=IDS.astype(np.uint8), mask=MASK),
+        Items(({"ids": i, "mask": m}, 0) for i, m in zip(IDS, MASK, strict=True)),
+    ],
+    ids=["dict", "SliceDict", "Dataset"],
+)
+def test_a_dict_becomes_keyword_arguments(make, X):
+    options = {"module": Words, "batch_size": 16, "learning_rate": 0.05}
+    model = make(**options).fit(X, PARITY, X_val=X, y_val=PARITY)
+    new = {"ids": IDS[::-1, :2], "mask": MASK[:, :2]}
+    assert_array_equal(model.predict(new), PARITY[::-1])
+    twin = pickle.loads(pickle.dumps(model))
+    assert_allclose(twin.predict_interval(X), model.predict_interval(X))
+    with pytest.raises(ValueError, match=r"keys \['ids'\].*fitted on the keys"):
+        model.predict({"ids": IDS})
+
+
+def test_integers_are_ids_only_if_floats_fail(make):
+    model = make(module=Words, batch_size=32).fit(IDS, PARITY)
+    assert_array_equal(model.predict_proba(1.0 * IDS), model.predict_proba(IDS))
+    assert model.predict_interval(IDS[:, :3]).shape == (90, 2, 2)
+    with pytest.raises(ValueError, match="fractions.*integer ids"):
+        model.predict(IDS + 0.5)
+    pixels, floats = (
+        make(module=lambda: nn.Linear(4, 8)).fit(X, PARITY).predict_proba(X)
+        for X in (IDS.astype(np.uint8), IDS.astype(np.float32))
+    )
+    assert_array_equal(pixels, floats)
+
+
+def test_a_dataset_equals_its_arrays(make, blobs, mlp):
+    X, y = blobs[0].astype(np.float32), blobs[1]
+    model = make(module=mlp, batch_size=50, early_stopping=True)
+    expected = model.fit(X, y).predict_interval(X)
+    pairs = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(y))
+    for dataset, labels in ((pairs, None), (Items(X), y)):
+        model.fit(dataset, labels)
+        assert_allclose(model.predict_interval(dataset), expected, atol=1e-5)
+        assert_allclose(model.predict_interval(X), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "message"),
+    [
+        ({"ids": IDS, "mask": MASK[1:]}, PARITY, "'ids': 90, 'mask': 89"),
+        ({"ids": [["a"]] * 90}, PARITY, r"X\['ids'\] must be an array of numbers"),
+        ({"ids": IDS, "mask": np.where(MASK, np.nan, 0)}, PARITY, "NaN.*row 0"),
+        ({"words": IDS}, PARITY, r"keyword arguments \['words'\]"),
+        (IDS + 0.0, PARITY, "pass ids as integers"),
+        (Items(IDS), None, "have no label"),
+        (Items([]), [], "0 rows"),
+        (Items([IDS[0], IDS[1, :2]]), [0, 1], r"Row 1.*\(2,\).*Pad"),
+        (Items([(1, 2, 3)]), None, "3 parts"),
+        (torch.utils.data.ChainDataset([]), PARITY, "map-style"),
+    ],
+)
+def test_bad_containers(make, X, y, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make(module=Words).fit(X, y)
+
+
+class Delicate(nn.Module):
+    """Small weights that pick out a signal which a few rows cannot teach again."""
+
+    def __init__(self, direction):
+        super().__init__()
+        self.loaded, self.fresh = (
+            nn.Linear(len(direction), 2, bias=False),
+            nn.Linear(2, 8),
+        )
+        self.loaded.weight.data = 1e-3 * torch.stack([direction, -direction])
+
+    def forward(self, x):
+        return self.fresh((100 * self.loaded(x)).relu())
+
+
+def test_pretrained_layers_are_spared_and_fresh_ones_trained():
+    rng = np.random.default_rng(0)
+    X, direction = rng.normal(size=(800, 200)).astype("f4"), rng.normal(size=200)
+    y, direction = X @ direction > 0, torch.tensor(direction, dtype=torch.float32)
+    model = CreNetClassifier(1, module=lambda: Delicate(direction), random_state=0)
+    assert model.fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.9
+    rates = [group["lr"] for group in model.nets_[0].optimizer_.param_groups]
+    assert rates[-1] < rates[1] / 5
+    model.set_params(backbone_learning_rate=0.003).fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) < 0.85
+
+
+def test_a_fresh_instance_is_not_starved():
+    X, y = load_digits(return_X_y=True)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        module = nn.Sequential(nn.Linear(64, 8), nn.ReLU(), nn.Linear(8, 8))
+    model = CreNetClassifier(1, module=module, max_epochs=30, random_state=0)
+    assert model.fit(X[::3] / 16, y[::3]).score(X[1::3] / 16, y[1::3]) > 0.8

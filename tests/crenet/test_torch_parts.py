@@ -185,3 +185,15 @@ def test_loss_is_the_same_in_numpy_and_in_torch(shape, monkeypatch):
 def test_a_label_out_of_range_is_refused(label):
     with pytest.raises(IndexError):
         CreNetLoss()((torch.zeros(1, 2), torch.ones(1, 2)), torch.tensor([label]))
+
+
+def test_weighted_head_under_autocast():
+    generator = torch.Generator().manual_seed(0)
+    head = IntervalHead(4, 3, generator=generator)
+    features, weight = torch.randn(20, 4, generator=generator), torch.arange(20.0)
+    expected = head(features, weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        output = head(features, weight)
+        CreNetLoss()(output, torch.arange(20) % 3, weight).backward()
+    assert_close(output, expected, atol=0.05, rtol=0, check_dtype=False)
+    assert head.layer.weight.grad.isfinite().all()

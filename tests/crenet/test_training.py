@@ -1,36 +1,31 @@
-"""The trainer: its schedule, callbacks, randomness, pickles and devices."""
+"""The trainer: its schedule, options, randomness and pickles."""
 
 import copy
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
-from skorch import NeuralNet
+from sklearn.utils.class_weight import compute_sample_weight
 from skorch.callbacks import (
     Callback,
-    EarlyStopping,
-    EpochScoring,
-    Freezer,
-    GradientNormClipping,
-    LRScheduler,
 )
 
-from skcredal import CreNetClassifier
 from skcredal.crenet import CreNetLoss
+from skcredal.crenet._loss import SoftmaxLoss
 from skcredal.crenet._training.batches import (
     batch_cuts,
     count_batches,
 )
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+from skcredal.crenet._training.plan import Plan
+from skcredal.crenet._training.saving import make_net
 
 
 class Interrupt(Callback):
@@ -73,28 +68,6 @@ def test_batches_are_full_but_for_the_last_few(batch_size):
         assert len(sizes) == count_batches(n_rows, batch_size)
         assert (sizes[:-4] == batch_size).all()
         assert np.ptp(sizes[-4:]) <= 1 < sizes.min()
-
-
-def test_skorch_callbacks(make, blobs):
-    callbacks = [
-        EpochScoring("accuracy", name="valid_acc", lower_is_better=False),
-        ("rate", LRScheduler("StepLR", step_size=1, gamma=0.5)),
-        EarlyStopping(patience=2, threshold=10, threshold_mode="abs"),
-    ]
-    model = make(callbacks=callbacks, batch_size=16).fit(*blobs)
-    assert isinstance(model.nets_[0], NeuralNet)
-    assert_allclose([row["lr"] for row in model.history_], [0.01, 0.005, 0.0025])
-    assert 0.6 < model.history_[-1]["valid_acc"] <= 1
-    assert (
-        np.mean(model.nets_[0].predict(blobs[0].copy()) == model.predict(blobs[0]))
-        > 0.9
-    )
-
-
-def test_callbacks_can_change_the_gradients(make, blobs):
-    frozen = make(callbacks=[GradientNormClipping(0.0)]).fit(*blobs)
-    losses = [row["train_loss"] for row in frozen.history_]
-    assert_allclose(losses, losses[0])
 
 
 def test_interruption_is_not_a_finished_fit(make, blobs):
@@ -159,69 +132,65 @@ def test_pickles_of_the_first_release_still_load():
         assert_allclose(model.predict_interval(saved["X"]), intervals, atol=1e-6)
 
 
-@needs_cuda
-@pytest.mark.parametrize("weighted", [False, True])
-def test_cuda_agrees_with_the_cpu(make, blobs, weighted):
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 3.0, 2: 0.5}])
+def test_class_weights_are_sample_weights(make, blobs, class_weight):
+    X, y = blobs[0][:70], blobs[1][:70]
+    weight = compute_sample_weight(class_weight, y)
+    expected = make().fit(X, y, weight).predict_proba(X)
+    found = make(class_weight=class_weight).fit(X, y).predict_proba(X)
+    assert_allclose(found, expected, atol=1e-6)
+
+
+def test_weight_decay_shrinks_the_weights(make, blobs):
+    def size(decay):
+        network = make(weight_decay=decay).fit(*blobs).nets_[0].module_
+        return sum(p.square().sum() for p in network.backbone.parameters())
+
+    assert size(20.0) < size(0.0) / 2
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "learning_rate"),
+    [(partial(torch.optim.SGD, momentum=0.9), 0.05), (torch.optim.LBFGS, 0.1)],
+)
+def test_other_optimizers(make, blobs, optimizer, learning_rate):
+    model = make(optimizer=optimizer, learning_rate=learning_rate).fit(*blobs)
+    assert type(model.nets_[0].optimizer_) is getattr(optimizer, "func", optimizer)
+    assert model.history_[-1]["train_loss"] < 0.8 * model.history_[0]["train_loss"]
+
+
+def test_a_fitted_net_trains_on(make, blobs):
     X, y = blobs
-    weight = 1.0 + y if weighted else None
-    options = {"dtype": "float64", "batch_size": 32, "early_stopping": True}
-    expected = make(**options).fit(X, y, weight).predict_interval(X)
-    model = make(device="auto", **options).fit(torch.tensor(X).cuda(), y, weight)
-    assert model.device_ == "cuda"
-    assert_allclose(model.predict_interval(X), expected, atol=1e-5)
+    net = pickle.loads(pickle.dumps(make(max_epochs=2).fit(X, y))).nets_[0]
+    before = log_loss(y, net.predict_proba(X))
+    net.partial_fit(X, y).partial_fit(X, y, epochs=6)
+    assert net.history[:, "epoch"] == list(range(1, 11))
+    assert log_loss(y, net.predict_proba(X)) < before
 
 
-@needs_cuda
-def test_cuda_model_loads_without_a_gpu(make, blobs, monkeypatch):
-    state = torch.cuda.get_rng_state()
-    model = make(device="cuda", batch_size=32).fit(*blobs)
-    assert torch.equal(torch.cuda.get_rng_state(), state)
-    expected, saved = model.predict_interval(blobs[0]), pickle.dumps(model)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    twin = pickle.loads(saved)
-    assert twin.device_ == "cpu"
-    assert_allclose(twin.predict_interval(blobs[0]), expected, atol=1e-3)
+def test_a_last_step_that_diverges_is_refused(make, blobs):
+    class Break(Callback):
+        def on_train_end(self, net, **kwargs):
+            net.module_.head.bias.data[0, 0] = torch.nan
+
+    with pytest.raises(ValueError, match="not finite in epoch 8. Lower the learning"):
+        make(callbacks=[Break()]).fit(*blobs)
 
 
-@needs_cuda
-def test_cuda_streams_without_waiting_for_a_step(make, blobs):
-    class ForbidSynchronisation(Callback):
-        def on_batch_begin(self, net, **kwargs):
-            # The first epoch sets up the optimiser and the device's libraries.
-            if len(net.history) > 1:
-                torch.cuda.set_sync_debug_mode("error")
-
+def test_the_moving_average_follows_the_steps_and_leaves_them_alone(make, blobs):
+    class Steps(Callback):
         def on_batch_end(self, net, **kwargs):
-            torch.cuda.set_sync_debug_mode("default")
+            steps.append(net.module_.head.bias.detach().clone())
 
-    X, y = blobs
-    model = make(device="cuda", batch_size=32, callbacks=[ForbidSynchronisation()])
-    try:
-        resident = model.fit(X, y).predict_proba(X)
-        streamed = model.fit(sparse.csr_array(X), y).predict_proba(X)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert_allclose(streamed, resident, atol=1e-4)
-
-
-def test_a_frozen_layer_keeps_its_weights(make, blobs):
-    name, callbacks = "backbone.weights.0", [Freezer("backbone.*")]
-    short, long = (
-        make(callbacks=callbacks, max_epochs=n)
-        .fit(*blobs)
-        .nets_[0]
-        .module_.get_weights()
-        for n in (1, 3)
-    )
-    assert_array_equal(short[name], long[name])
-    assert not np.allclose(short["head.weight"], long["head.weight"])
-
-
-def test_a_step_reads_nothing_back_from_the_device(blobs):
-    """Tensors on the meta device hold no values, and mix with no host tensors."""
-    model = CreNetClassifier(2, max_epochs=1, dtype="float32").fit(*blobs)
-    network, criterion = model.nets_[0].module_.train().to("meta"), CreNetLoss()
-    X = torch.empty(12, blobs[0].shape[1], device="meta")
-    y, weight = X[:, 0].long(), X[:, 0].reshape(2, 6)
-    criterion(network(X, weight), y.view(2, 6), weight).backward()
-    assert all(parameter.grad.is_meta for parameter in network.parameters())
+    network, runs = make().fit(*blobs).nets_[0].module_, []
+    for span in (0, 1):
+        steps, plan = [], Plan(epochs=10, batch_size=30, average_epochs=span)
+        loss = CreNetLoss() if network.head.interval else SoftmaxLoss()
+        net = make_net(copy.deepcopy(network), loss, plan, callbacks=[Steps()])
+        net.partial_fit(*blobs)
+        runs.append(torch.stack(steps))
+    assert torch.equal(*runs)
+    expected = runs[0][:4].mean(dim=0)
+    for step in runs[0][4:]:
+        expected = 0.75 * expected + 0.25 * step
+    torch.testing.assert_close(net.module_.head.bias.detach(), expected)

@@ -88,6 +88,11 @@ def instantiate(
     return twin
 
 
+def is_lazy(module: nn.Module) -> bool:
+    """Tell whether a module has layers that take their size from a first batch."""
+    return any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values()))
+
+
 def inspect_module(
     module: Callable[..., nn.Module],
     params: dict[str, Any],
@@ -104,6 +109,7 @@ def inspect_module(
     is_dict = isinstance(rows, dict)
     may_be_ids = not is_dict and rows.dtype.kind in "iu"
     backbone = instantiate(module, params, seed=0).eval()
+    device = CPU if is_lazy(backbone) else device
     move(backbone, device, dtype)
     failures = []
     for integers in (False, True) if may_be_ids else (False,):

@@ -56,6 +56,11 @@ def needs_validation(callback: Any) -> bool:
     return str(getattr(callback, "monitor", "")).startswith("valid_")
 
 
+def wants_validation(callback: Any) -> bool:
+    """Tell whether a callback may read such a score, as one with a function does."""
+    return needs_validation(callback) or callable(getattr(callback, "monitor", None))
+
+
 def needs_own_net(callback: Any) -> bool:
     """Tell whether a callback would mix up members that are stacked in one net."""
     if isinstance(callback, stock.LoadInitState):
@@ -109,6 +114,15 @@ def copy_callbacks(
         elif isinstance(callback, LOGGERS) and tag:
             tag_logger(callback, tag, is_last=member == n_nets - 1)
     return copies
+
+
+def own_callbacks(net: Any) -> list[tuple[str, Any]]:
+    """Give a net's callbacks of the user's own classes, which may hold results."""
+    return [
+        (name, callback)
+        for name, callback in net.callbacks_
+        if not type(callback).__module__.startswith(("skorch.", "skcredal."))
+    ]
 
 
 def _own_arguments(callback: Any) -> set[str]:

@@ -106,6 +106,7 @@ def adapt_to_module(
             return replace(
                 trainer, plan=replace(tuning, learning_rate=rate, epochs=epochs)
             )
+        trainer = replace(trainer, plan=replace(plan, warmup=_TUNING_WARMUP))
     if architecture.n_members > 1 and all(is_loaded.values()):
         warn(
             "The members' backbones start from identical weights, so they will "

@@ -1,8 +1,9 @@
 """The skorch net that trains the members."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -79,6 +80,25 @@ class MemberNet(NeuralNetClassifier):
                 ("keep_best", hooks.KeepBest(plan.tolerance, plan.patience))
             )
         return [*defaults, ("head_statistics", hooks.HeadStatistics())]
+
+    def get_params_for_optimizer(
+        self, prefix: str, named_parameters: Iterable[tuple[str, Tensor]]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Group the parameters by their settings, since each group slows a step."""
+        defaults = {"lr": self.lr, **self.get_params_for(prefix)}
+        patterns = self.plan.parameter_groups
+        if getattr(self.optimizer, "func", self.optimizer) is torch.optim.LBFGS:
+            patterns = ()  # It takes only one group.
+        groups: dict[tuple[Any, ...], list[Tensor]] = {}
+        for name, parameter in named_parameters:
+            own = next((own for glob, own in patterns if fnmatchcase(name, glob)), {})
+            changes = sorted(
+                item for item in own.items() if item not in defaults.items()
+            )
+            groups.setdefault(tuple(changes), []).append(parameter)
+        # The group without changes comes last, where the history's "lr" is read.
+        order = sorted(groups, reverse=True)
+        return ([{"params": groups[key], **dict(key)} for key in order],), defaults
 
     def notify(self, method_name: str, **kwargs: Any) -> None:
         """Call the callbacks, and tell early stopping from an interruption."""

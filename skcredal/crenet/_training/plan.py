@@ -1,7 +1,7 @@
 """The training options as the user gave them, and with every "auto" resolved."""
 
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
 
 Number = TypeVar("Number", int, float)
 
@@ -18,7 +18,7 @@ class Options:
     early_stopping: bool | str
     # Whether `fit` got validation rows, and whether a callback reads their scores.
     has_validation: bool
-    needs_validation: bool
+    wants_validation: bool
 
     def get(self, name: str, auto: Number) -> Number:
         """Give a numeric option, or `auto` if it is ``"auto"``."""
@@ -29,7 +29,7 @@ class Options:
     def keeps_best(self) -> bool:
         """Whether the validation loss picks the weights and may end the training."""
         if isinstance(self.early_stopping, str):
-            is_watched = self.has_validation or self.needs_validation
+            is_watched = self.has_validation or self.wants_validation
             return is_watched or isinstance(self.max_epochs, str)
         return bool(self.early_stopping)
 
@@ -49,7 +49,8 @@ class Plan:
     epochs: int = 10
     batch_size: int = 128
     learning_rate: float = 1e-3
-    weight_decay: float = 0.0
+    # None leaves it to the optimiser.
+    weight_decay: float | None = 0.0
     betas: tuple[float, float] = (0.9, 0.999)
     # Patterns of parameter names, each with its own "lr" or "weight_decay". The
     # first match counts.
@@ -66,3 +67,11 @@ class Plan:
     keep_best: bool = False
     tolerance: float = 0.05
     patience: int = 3
+
+    def without_decay(self) -> Self:
+        """Drop the weight decays, which suit AdamW but not every optimiser."""
+        groups = tuple(
+            (pattern, {k: v for k, v in group.items() if k != "weight_decay"})
+            for pattern, group in self.parameter_groups
+        )
+        return replace(self, weight_decay=None, parameter_groups=groups)

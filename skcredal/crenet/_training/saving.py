@@ -29,6 +29,8 @@ class SavedNet(TypedDict):
     seed: NotRequired[int]
     constants: NotRequired[dict[str, Any]]
     plan: NotRequired[dict[str, Any]]
+    # The copies of the user's own callbacks, which a fresh fit has and no pickle.
+    callbacks: NotRequired[list[tuple[str, Any]]]
 
 
 def make_net(
@@ -42,18 +44,13 @@ def make_net(
     if optimizer is None:
         optimizer = torch.optim.AdamW
         options |= {"optimizer__betas": plan.betas, "optimizer__fused": True}
-    # Not every optimiser has a weight decay, and some take only one group.
-    groups = list(plan.parameter_groups)
-    if optimizer is torch.optim.LBFGS:
-        groups = []
-    elif plan.weight_decay or optimizer is torch.optim.AdamW:
+    if plan.weight_decay is not None:
         options["optimizer__weight_decay"] = plan.weight_decay
     net = MemberNet(
         network,
         plan=plan,
         criterion=criterion,
         optimizer=optimizer,
-        optimizer__param_groups=groups,
         lr=plan.learning_rate,
         max_epochs=plan.epochs,
         batch_size=plan.batch_size,
@@ -110,6 +107,8 @@ def load_net(
     """Wrap a rebuilt network in a net that has its history, and can train on."""
     net = make_net(network, criterion, Plan(**saved.get("plan", {})), optimizer)
     net.history = History({**row, "batches": []} for row in saved["history"])
+    net.callbacks = saved.get("callbacks") or None
+    net.callbacks_ += net.callbacks or []
     return net
 
 
@@ -123,7 +122,17 @@ def stack_members(architecture: Architecture, members: list[SavedNet]) -> SavedN
         axes = np.flatnonzero(np.not_equal(value.shape, parts[0].shape))
         weights[name] = np.concatenate(parts, axes[0]) if len(axes) else parts[0]
     history = mean_history([member["history"] for member in members])
-    return {**members[0], "weights": weights, "history": history}
+    callbacks = [
+        (f"{name}_member{index}", callback)
+        for index, member in enumerate(members, start=1)
+        for name, callback in member["callbacks"]
+    ]
+    return {
+        **members[0],
+        "weights": weights,
+        "history": history,
+        "callbacks": callbacks,
+    }
 
 
 def mean_history(histories: Sequence[Records]) -> Records:

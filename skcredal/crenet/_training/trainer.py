@@ -13,11 +13,18 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from .._architecture import Architecture
+from .._custom.backbone import is_lazy
 from .._network import Network, run_networks
 from .._runtime import CPU, resolve_device, seeded_global_rng
 from .._tensors import move
 from .batches import MemberRows, Store
-from .callbacks import bare, copy_callbacks, needs_own_net, needs_validation
+from .callbacks import (
+    bare,
+    copy_callbacks,
+    needs_own_net,
+    needs_validation,
+    own_callbacks,
+)
 from .hooks import Progress
 from .loggers import LOGGERS
 from .net import Datasets, MemberNet
@@ -82,10 +89,11 @@ class Trainer:
         """Build a network on this process's device, ready to be trained."""
         network = self.architecture.build(seed).eval()
         network.head.start_at_prior(np.bincount(sample.y, sample.weight))
-        move(network, resolve_device(self.device), self.dtype)
-        if any(map(nn.parameter.is_lazy, network.state_dict(keep_vars=True).values())):
+        if is_lazy(network):
+            move(network, CPU, self.dtype)
             with seeded_global_rng(seed + 2):
                 run_networks([network], sample.X[:2], None)
+        move(network, resolve_device(self.device), self.dtype)
         return network
 
     def _train_one(
@@ -117,7 +125,8 @@ class Trainer:
                 verbose=int(prints or self.verbose),
             )
             net.train_on(datasets)
-            return self._save(net, sample.X[datasets.train.members[0][:_CHECK_ROWS]])
+            saved = self._save(net, sample.X[datasets.train.members[0][:_CHECK_ROWS]])
+        return {**saved, "callbacks": own_callbacks(net)}
 
     def _save(self, net: MemberNet, X: Any) -> SavedNet:
         """Save a net, free its device, and check that the saved form predicts alike."""
@@ -127,6 +136,7 @@ class Trainer:
         if not all(t.isfinite().all() for t in (*network.parameters(), *trained)):
             raise net.divergence("network's output or one of its weights")
         if device.type == "cuda":
+            # Callbacks may keep the net alive while the next member trains.
             net.optimizer_.state.clear()
             move(network, CPU, self.dtype)
         twin = load_network(self.architecture, saved, device, self.dtype)
