@@ -1,4 +1,4 @@
-"""Five tasks of out-of-distribution detection, on real data.
+"""Tasks of out-of-distribution detection, on real data.
 
 Each task has rows to train on, familiar rows to test on, and rows from classes
 that the model never sees. The files are read from the folder named by the
@@ -6,6 +6,7 @@ environment variable ``SKCREDAL_DATA``; the digits ship with scikit-learn.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,11 +27,11 @@ class Task(NamedTuple):
 
 
 def load_task(name: str, seed: int = 0) -> Task:
-    """Load one of `TASK_NAMES`.
+    """Load one of `TASK_NAMES`, `UNSEEN_CLASS_TASKS` or `CONFIRMATION_TASKS`.
 
     Parameters
     ----------
-    name : {"clinc", "fashion", "letter", "digits", "satellite"}
+    name : str
         - ``"clinc"``: embeddings of CLINC150's intents, against its out-of-scope
           queries.
         - ``"fashion"``: 10,000 flattened Fashion-MNIST images in [0, 1], against
@@ -39,6 +40,9 @@ def load_task(name: str, seed: int = 0) -> Task:
         - ``"digits"``: scikit-learn's digits, with 2 random classes held out.
         - ``"satellite"``: UCI Landsat, with the sorted classes (0, 3), (1, 4) or
           (2, 5) held out, for seeds 0, 1 and 2 in turn.
+        - The others: a random quarter of a data set's classes is held out, and at
+          least one. Repeated rows are dropped, and of the familiar ones 60%, or at
+          most 5,000, train.
 
     seed : int, default=0
         Picks the held-out classes and the split. CLINC150 and Fashion-MNIST keep
@@ -50,7 +54,7 @@ def load_task(name: str, seed: int = 0) -> Task:
         The arrays.
     """
     if name not in _LOADERS:
-        raise ValueError(f"name must be one of {TASK_NAMES}, got {name!r}.")
+        raise ValueError(f"name must be one of {tuple(_LOADERS)}, got {name!r}.")
     return _LOADERS[name](seed)
 
 
@@ -101,11 +105,36 @@ def _satellite(seed: int) -> Task:
     return _hold_out(data["X"], data["y"], np.unique(data["y"])[seed % 3 :: 3], seed)
 
 
+def _quarter(file: str, suffix: str, seed: int) -> Task:
+    data = read(file)
+    X, y = data[f"X{suffix}"].astype(np.float32), data[f"y{suffix}"]
+    distinct = np.sort(np.unique(X, axis=0, return_index=True)[1])
+    X, y = X[distinct], y[distinct]
+    classes = np.random.RandomState(seed).permutation(np.unique(y))
+    out = np.isin(y, classes[: max(1, len(classes) // 4)])
+    n_train = min(5000, int(0.6 * (~out).sum()))
+    X_train, X_test, y_train, y_test = train_test_split(
+        X[~out], y[~out], train_size=n_train, stratify=y[~out], random_state=seed
+    )
+    return Task(X_train, y_train, X_test, y_test, X[out])
+
+
 _LOADERS: dict[str, Callable[[int], Task]] = {
     "clinc": _clinc,
     "fashion": _fashion,
     "letter": _letter,
     "digits": _digits,
     "satellite": _satellite,
+    "pendigits": partial(_quarter, "table_pendigits", ""),
+    "segment": partial(_quarter, "table_segment", ""),
+    "dry_bean": partial(_quarter, "table_dry_bean", ""),
+    "har_lifting": partial(_quarter, "table_har_lifting", ""),
+    "banking77": partial(_quarter, "banking77_minilm", ""),
+    "mnist_classes": partial(_quarter, "mnist_test", ""),
+    "clinc_intents": partial(_quarter, "clinc150_minilm", "_train"),
+    "wine_grades": partial(_quarter, "table_wine_quality", ""),
 }
-TASK_NAMES = tuple(_LOADERS)
+TASK_NAMES = tuple(_LOADERS)[:5]
+UNSEEN_CLASS_TASKS = tuple(_LOADERS)[5:10]
+# No constant was chosen on these.
+CONFIRMATION_TASKS = tuple(_LOADERS)[10:]

@@ -1,25 +1,30 @@
 """
-Send out-of-scope text to a human
-=================================
+Route messages with an existing classifier
+==========================================
 
-A help desk knows a few intents. Messages that fit none should reach a person instead
-of the nearest wrong queue. This script embeds texts with all-MiniLM-L6-v2, trains a
-Credal Deep Ensemble on them, and routes new messages::
+A help desk has a trained intent classifier: a logistic head on all-MiniLM-L6-v2
+embeddings. The head stays frozen and gets two additions. Messages that fit no intent go
+to a person, at a false-alarm rate that you state. The others get a short list that holds
+the right intent at a stated rate, and often it has one entry::
 
     pip install sentence-transformers
     python examples/route_text.py intents/ messages.txt
 
 ``intents/`` holds one file for each intent, such as ``refund.txt``, with one example
-on each line; aim for 30 or more that are no near-copies of each other. ``messages.txt``
-has one new message on each line. The first run downloads the model from huggingface.co.
+on each line; aim for 30 or more. ``messages.txt`` has one new message on each line. Both
+rates hold for messages that are like the examples. The first run downloads the model
+from huggingface.co.
 """
 
 import argparse
 from pathlib import Path
 
 from sentence_transformers import SentenceTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import train_test_split
 
-from skcredal import AbstainingClassifier, CreNetClassifier
+from skcredal import ConformalClassifier, DistanceAwareClassifier
 
 
 def read_lines(path):
@@ -36,39 +41,66 @@ def read_lines(path):
     return lines
 
 
+def rate(text):
+    """Read a share between 0 and 1 from the command line."""
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be between 0 and 1, got {text}")
+    return float(text)
+
+
 def main():
     parser = argparse.ArgumentParser(description="Route messages, or hand them on.")
     parser.add_argument("intents", type=Path, help="a folder of <intent>.txt files")
     parser.add_argument("messages", type=Path, help="a file with one message a line")
     parser.add_argument(
+        "--false-alarms",
+        type=rate,
+        default=0.05,
+        help="share of in-scope messages that may go to a person (default: 0.05)",
+    )
+    parser.add_argument(
         "--coverage",
-        type=float,
-        default=0.9,
-        help="share of in-scope messages to route",
+        type=rate,
+        default=0.98,
+        help="share of in-scope messages whose list holds their intent (default: 0.98)",
     )
     arguments = parser.parse_args()
 
-    files = sorted(arguments.intents.glob("*.txt"))
-    if len(files) < 2:
-        parser.error(f"{arguments.intents} must hold two or more .txt files")
-    texts, intents = zip(
-        *((line, f.stem) for f in files for line in read_lines(f)), strict=True
-    )
+    examples = {f.stem: read_lines(f) for f in sorted(arguments.intents.glob("*.txt"))}
+    if len(examples) < 2 or min(map(len, examples.values())) < 4:
+        parser.error(
+            f"{arguments.intents} must hold two or more .txt files, each with four or "
+            "more examples"
+        )
+    texts = [text for lines in examples.values() for text in lines]
+    y = [intent for intent, lines in examples.items() for _ in lines]
     messages = read_lines(arguments.messages)
 
     encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-    model = AbstainingClassifier(
-        CreNetClassifier(random_state=0),
-        coverage=arguments.coverage,
-        uncertainty="epistemic",
+    X, X_new = encoder.encode(texts), encoder.encode(messages)
+    X_train, X_val, y_train, y_val = train_test_split(
+        X, y, test_size=0.3, stratify=y, random_state=0
     )
-    model.fit(encoder.encode(list(texts)), intents)
+    # Load the head that you already have here.
+    head = FrozenEstimator(LogisticRegression(C=10).fit(X_train, y_train))
 
-    X = encoder.encode(messages)
-    for message, intent, is_unsure in zip(
-        messages, model.predict(X), model.predict_abstain(X), strict=True
-    ):
-        print(f"{'HUMAN' if is_unsure else intent}\t{message}")
+    # Novelty may learn from the head's own training rows, but the lists must not.
+    router = DistanceAwareClassifier(head, random_state=0).fit(X, y)
+    lists = ConformalClassifier(head, coverage=arguments.coverage).fit(X_val, y_val)
+
+    is_strange = router.predict_novelty(X_new) > 1 - arguments.false_alarms
+    results = zip(
+        messages,
+        is_strange,
+        lists.predict_set(X_new),
+        head.predict_proba(X_new),
+        strict=True,
+    )
+    for message, to_person, is_listed, proba in results:
+        likeliest_first = head.classes_[is_listed][(-proba[is_listed]).argsort()]
+        print(
+            "PERSON" if to_person else " or ".join(likeliest_first), message, sep="\t"
+        )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from .._meta.repeats import row_identities
 from .._meta.routing import FitArguments
 from .._utils.sklearn_compat import safe_indexing
 from .._utils.warnings import quiet
-from ._percentiles import Scale, carry_over, fit_scale
+from ._percentiles import Scale, fit_scale, rank_gap
 from ._sample import Sample, draw_sample
 from ._table import FittedTable, TableReference, fit_table_reference, join, measure_own
 from ._view import apply_steps, as_table, learns, preprocessing
@@ -80,7 +80,7 @@ def fit_novelty(
         n_shared = min(each.shape[1] for each in [parts, *refitted])
         for j in range(n_shared):
             unseen = np.concatenate([each[:, j] for each in refitted])
-            parts[:, j] = carry_over(parts[:, j], seen[:, j], unseen)
+            parts[:, j] += rank_gap(parts[:, j], seen[:, j], unseen, parts[:, j])
     weight = sample.weight[np.concatenate([fold.test for fold in measured])]
     return fitted.kept, fit_scale(parts, is_common, weight, np.ones(parts.shape[1]))
 

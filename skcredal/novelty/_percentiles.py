@@ -16,7 +16,7 @@ _HARDNESS = 2.0
 # The percentiles are tabulated at multiples of this. Rounding errors then cannot
 # move a row across a tie.
 _STEP = 2.0**-9
-_MIDPOINT, _STEEPNESS = 1.7, 4.0
+_MIDPOINT, _STEEPNESS = 1.4, 4.0
 
 
 class Scale(TypedDict):
@@ -57,7 +57,7 @@ def fit_scale(
     knots, inverse = np.unique(np.ceil(scores / _STEP - 1e-6), return_inverse=True)
     knots = np.append(knots, knots[-1] + 1) * _STEP
     # A new row has the chance of one more row to lie beyond the last.
-    total = weight.sum() + np.median(weight)
+    total = weight.sum() + (1 if is_common.all() else np.median(weight[~is_common]))
     levels = np.append(0, np.cumsum(np.bincount(inverse, weight))) / total
     return Scale(
         slopes=slopes,
@@ -98,14 +98,17 @@ def widen(
     return mix_with_vacuous(lower, upper, expit(log_odds)[:, None])
 
 
-def carry_over(values: NDArray, seen: NDArray, unseen: NDArray) -> NDArray:
-    """Shift scores of rows that a model was fitted on to those of rows it never saw.
+def rank_gap(
+    values: NDArray, seen: NDArray, unseen: NDArray, peers: NDArray
+) -> NDArray:
+    """Return how much higher scores would be if a model had not seen their rows.
 
-    `seen` and `unseen` are samples of each kind. A value keeps its rank.
+    `seen` and `unseen` are samples of each kind, and their gap is read at the rank
+    that each of the `values` has among its `peers`.
     """
-    levels = np.linspace(0.02, 0.98, 25)
-    source, target = np.quantile(seen, levels), np.quantile(unseen, levels)
-    return values + np.interp(values, source, target - source)
+    levels = np.linspace(0.03, 0.97, 16)
+    gaps = np.quantile(unseen, levels) - np.quantile(seen, levels)
+    return np.interp(values, np.quantile(peers, levels), gaps)
 
 
 def _soft_maximum(values: NDArray) -> NDArray:

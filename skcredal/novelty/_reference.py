@@ -48,7 +48,7 @@ class Distances(NamedTuple):
 
 
 def place_sample(
-    place: Place, sample: Sample, n_components: int, most_numbers: int = _MOST_NUMBERS
+    place: Place, sample: Sample, n_components: int
 ) -> tuple[Projection | None, Any, NDArray[np.bool_]]:
     """Return a projection if one is needed, the sample's points, and which it saw.
 
@@ -60,7 +60,7 @@ def place_sample(
     if sparse.issparse(first):
         return projection, place(sample.rows), is_seen
     width = first.shape[1]
-    if width > 1.5 * n_components and n_rows * width > most_numbers and n_rows > 2:
+    if width > 1.5 * n_components and n_rows * width > _MOST_NUMBERS and n_rows > 2:
         most = np.clip(_AXIS_NUMBERS // width, n_components, _AXIS_ROWS)
         is_seen[spread_out(n_rows, min(most, n_rows // 3))] = True
         projection = fit_projection(place(sample.rows[is_seen]), n_components)

@@ -1,0 +1,201 @@
+"""The novelty of a row, from its inputs and from the members' hidden features.
+
+The features show what the networks learnt to tell apart, and the inputs what they
+learnt to ignore. Scoring is a function of stored arrays, and needs no torch.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._utils.chunks import row_chunks
+from .._utils.table import Table, TableSchema
+from ..novelty._neighbours import Projection, fit_projection, project
+from ..novelty._percentiles import Scale, combine, fit_scale, rank_gap
+from ..novelty._reference import (
+    Distances,
+    Reference,
+    make_reference,
+    measure,
+    place_sample,
+    reference_chunks,
+)
+from ..novelty._sample import Sample, spread_out
+from ..novelty._space import Space, coordinates, fit_space
+from ..novelty._table import join
+from ..novelty._twins import Own, own_rows
+from ._features import (
+    Gaussians,
+    Neighbours,
+    fit_gaussians,
+    fit_neighbours,
+    gaussian_parts,
+    held_out_gaussian_parts,
+    neighbour_parts,
+)
+
+_N_COMPONENTS = 64
+_AXIS_ROWS = 1000
+# The scores come in pairs of a distance and its ratio: among the inputs, among the
+# features, among their directions, and to the classes' means.
+_IMPORTANCE = np.array([1.0, 1.0, 2.0, 0.5, 2.0, 0.5, 0.5, 0.5])
+_OF_NEIGHBOURS, _OF_GAUSSIANS = slice(2, 6), slice(6, 8)
+# The bounds on the rows on which single members are compared, and on their features.
+_COMPARED_ROWS, _COMPARED_NUMBERS = 1500, 2**22
+
+
+class Views(NamedTuple):
+    """Some rows as the networks see them."""
+
+    #: The built-in networks' table, a custom module's numbers, or None for ids and
+    #: the like, whose distances mean nothing.
+    inputs: Table | NDArray | None
+    #: The members' last hidden layers side by side, of shape (n_rows, width).
+    features: NDArray
+
+
+# Gives the views of the training rows at some positions.
+View = Callable[[NDArray], Views]
+
+
+class Novelty(TypedDict):
+    """What is kept of the training rows. It is stored in pickles."""
+
+    space: Space | None
+    #: Where there are no inputs to measure, the features stand in for them.
+    inputs: Reference
+    projection: Projection
+    neighbours: Neighbours
+    gaussians: Gaussians
+    scale: Scale
+
+
+def fit_novelty(
+    view: View,
+    table: tuple[Table, TableSchema] | None,
+    sample: Sample,
+    held_out: list[NDArray],
+) -> tuple[Novelty, NDArray]:
+    """Return what to keep, and the combined score of each training row as if new.
+
+    `table` holds all training rows of the built-in networks. `held_out` lists, for
+    each member, the rows that it did not train on.
+    """
+    n_rows, labels = len(sample.rows), sample.labels
+    width = view(sample.rows[:1]).features.shape[1]
+    n_axis_rows = np.clip(min(n_rows // 3, 2**22 // width), _N_COMPONENTS, _AXIS_ROWS)
+    some = view(sample.rows[spread_out(n_rows, n_axis_rows)]).features
+    projection = fit_projection(some, _N_COMPONENTS)
+    chunks = (view(sample.rows[rows]) for rows in row_chunks(n_rows, 8 * width))
+    points = np.vstack([project(views.features, projection) for views in chunks])
+    space, without_own = (None, None) if table is None else fit_space(*table, sample)
+
+    def place(rows: NDArray) -> Any:
+        if table is None:
+            return _inputs(None, view(rows), projection)
+        return coordinates(space, table[0].take(rows))
+
+    input_projection, inputs, is_seen = place_sample(place, sample, _N_COMPONENTS)
+    kept: Any = {
+        "space": without_own,
+        "inputs": make_reference(input_projection, inputs, sample),
+        "projection": projection,
+        "neighbours": fit_neighbours(points, labels),
+        "gaussians": fit_gaussians(points, labels),
+    }
+    found = _own_chunks(kept, view, sample, np.arange(len(sample.owner)))
+    parts, is_common = join([_parts(kept, *chunk) for chunk in found])
+    is_sampled = sample.position >= 0
+    central = held_out_gaussian_parts(points, labels, sample.owner[sample.rows])
+    parts[is_sampled, _OF_GAUSSIANS] = central[sample.position[is_sampled]]
+    parts[:, _OF_NEIGHBOURS] += _training_gap(
+        kept, view, sample, held_out, parts[:, _OF_NEIGHBOURS]
+    )
+    rows, weight = sample.rows[~is_seen], sample.weight[~is_seen]
+    scale = fit_scale(parts[rows], is_common[rows], weight, _IMPORTANCE)
+    return kept | {"space": space, "scale": scale}, combine(scale, parts, is_common)
+
+
+def novelty_scores(kept: Novelty, views: Views) -> NDArray:
+    """Return the combined score of new rows."""
+    chunks = _split(kept, views)
+    return combine(kept["scale"], *join([_parts(kept, part) for _, part in chunks]))
+
+
+def _split(kept: Novelty, views: Views) -> Iterator[tuple[slice, Views]]:
+    """Cut rows into chunks whose distances can be held at once."""
+    for rows in reference_chunks(kept["inputs"], len(views.features)):
+        inputs = views.inputs
+        if inputs is not None:
+            inputs = inputs.take(rows) if isinstance(inputs, Table) else inputs[rows]
+        yield rows, Views(inputs, views.features[rows])
+
+
+def _own_chunks(
+    kept: Novelty, view: View, sample: Sample, rows: NDArray
+) -> Iterator[tuple[Views, Own]]:
+    for batch in row_chunks(len(rows), 8 * len(kept["projection"]["centre"])):
+        for chunk, views in _split(kept, view(rows[batch])):
+            yield views, own_rows(sample, rows[batch][chunk])
+
+
+def _inputs(space: Space | None, views: Views, projection: Projection) -> Any:
+    if isinstance(views.inputs, Table):
+        return coordinates(space, views.inputs)
+    return project(views.features, projection) if views.inputs is None else views.inputs
+
+
+def _measure_inputs(kept: Novelty, views: Views, own: Own | None) -> Distances:
+    inputs = _inputs(kept["space"], views, kept["projection"])
+    return measure(kept["inputs"], project(inputs, kept["inputs"]["projection"]), own)
+
+
+def _parts(
+    kept: Novelty, views: Views, own: Own | None = None
+) -> tuple[NDArray, NDArray[np.bool_]]:
+    of_inputs, is_common, skipped = _measure_inputs(kept, views, own)
+    points = project(views.features, kept["projection"])
+    near = neighbour_parts(kept["neighbours"], points, skipped)
+    central = gaussian_parts(kept["gaussians"], points)
+    return np.hstack([of_inputs, near, central]), is_common
+
+
+def _training_gap(
+    kept: Novelty, view: View, sample: Sample, held_out: list[NDArray], parts: NDArray
+) -> NDArray:
+    """Estimate how much higher the training rows' `parts` would be if they were new.
+
+    Training draws a row's features towards those of its class, and no row is new to
+    all members. So rows are scored by one member that held them out and by one that
+    did not, and the gap is added in the share of the members that trained on a row.
+    """
+    is_held = np.zeros((len(held_out), len(parts)), dtype=bool)
+    for member, rows in enumerate(held_out):
+        is_held[member, rows] = True
+    n_rows = max(_COMPARED_NUMBERS // len(kept["projection"]["centre"]), 500)
+    used = spread_out(len(sample.rows), n_rows)
+    rows, labels = sample.rows[used], sample.labels[used]
+    is_out = is_held[:, rows]
+    # A lone member is compared on different rows.
+    candidates = np.flatnonzero(is_out.any(axis=0) | (len(held_out) == 1))
+    queries = candidates[spread_out(len(candidates), _COMPARED_ROWS)]
+    if is_out[:, queries].sum() < 20:
+        return np.zeros_like(parts)
+
+    own = _own_chunks(kept, view, sample, rows[queries])
+    skipped = np.vstack([_measure_inputs(kept, *c).skipped[:, used] for c in own])
+    features = view(rows).features - kept["projection"]["centre"]
+    is_unseen = is_out[:, queries]
+    is_seen = ~is_unseen & (np.roll(is_unseen, 1, axis=0) | (len(held_out) == 1))
+    seen, unseen = [], []
+    for member, points in enumerate(np.split(features, len(held_out), axis=1)):
+        neighbours = fit_neighbours(points, labels)
+        for found, mask in ((seen, is_seen[member]), (unseen, is_unseen[member])):
+            found.append(
+                neighbour_parts(neighbours, points[queries[mask]], skipped[mask])
+            )
+    samples = (parts.T, np.vstack(seen).T, np.vstack(unseen).T, parts[sample.rows].T)
+    gap = np.column_stack(list(map(rank_gap, *samples)))
+    return gap * (1 - is_held.mean(axis=0))[:, None]
