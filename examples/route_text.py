@@ -3,28 +3,48 @@ Route messages with an existing classifier
 ==========================================
 
 A help desk has a trained intent classifier: a logistic head on all-MiniLM-L6-v2
-embeddings. The head stays frozen and gets two additions. Messages that fit no intent go
-to a person, at a false-alarm rate that you state. The others get a short list that holds
-the right intent at a stated rate, and often it has one entry::
+embeddings. The head stays frozen and gets two additions. Messages that fit no intent
+go to a person, at a false-alarm rate that you state. The others get a short list,
+often of one entry, that holds the right intent at a stated rate::
 
-    pip install sentence-transformers
+    pip install transformers
     python examples/route_text.py intents/ messages.txt
 
 ``intents/`` holds one file for each intent, such as ``refund.txt``, with one example
-on each line; aim for 30 or more. ``messages.txt`` has one new message on each line. Both
-rates hold for messages that are like the examples. The first run downloads the model
-from huggingface.co.
+on each line; aim for 30 or more. ``messages.txt`` has one new message on each line.
+Both rates hold for messages that are like the examples. The first run downloads the
+model from huggingface.co.
 """
 
 import argparse
 from pathlib import Path
 
-from sentence_transformers import SentenceTransformer
+import torch
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import train_test_split
+from transformers import AutoModel, AutoTokenizer
 
 from skcredal import ConformalClassifier, DistanceAwareClassifier
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@torch.no_grad()
+def embed(texts):
+    """Return each text's mean token vector, at unit length."""
+    tokenizer = AutoTokenizer.from_pretrained(ENCODER)
+    encoder, sums = AutoModel.from_pretrained(ENCODER), []
+    for start in range(0, len(texts), 64):
+        batch = tokenizer(
+            texts[start : start + 64],
+            padding=True,
+            truncation=True,
+            return_tensors="pt",
+        )
+        tokens = encoder(**batch).last_hidden_state
+        sums.append((tokens * batch["attention_mask"][..., None]).sum(dim=1))
+    return torch.nn.functional.normalize(torch.cat(sums)).numpy()
 
 
 def read_lines(path):
@@ -76,8 +96,8 @@ def main():
     y = [intent for intent, lines in examples.items() for _ in lines]
     messages = read_lines(arguments.messages)
 
-    encoder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
-    X, X_new = encoder.encode(texts), encoder.encode(messages)
+    vectors = embed(texts + messages)
+    X, X_new = vectors[: len(texts)], vectors[len(texts) :]
     X_train, X_val, y_train, y_val = train_test_split(
         X, y, test_size=0.3, stratify=y, random_state=0
     )

@@ -1,0 +1,156 @@
+"""Novelty against other detectors, its false alarms, and whom they fall on."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.stats import entropy
+from sklearn.covariance import ShrunkCovariance
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import IsolationForest
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, normalize
+
+from skcredal import CreNetClassifier, DistanceAwareClassifier
+from skcredal.metrics import ood_scores
+
+from .ood_tasks import (
+    CONFIRMATION_TASKS,
+    TASK_NAMES,
+    UNSEEN_CLASS_TASKS,
+    Task,
+    load_task,
+)
+from .tables import split_table
+from .tools import Options, spread, table
+
+GROUPS = {
+    "Unseen classes": UNSEEN_CLASS_TASKS,
+    "Out-of-scope rows and unseen classes": TASK_NAMES,
+    "Tasks that no constant was chosen on": CONFIRMATION_TASKS,
+}
+# At most this many familiar and this many unfamiliar rows are scored.
+N_SCORED = 2000
+
+
+def hidden_features(model: CreNetClassifier, X: np.ndarray) -> np.ndarray:
+    """Return the members' last hidden layers, of shape (n_members, n_rows, width)."""
+    (features,) = model._forward(model._check_new_rows(X)).features
+    return features.mT.cpu().double().numpy()
+
+
+def mahalanobis_plus_plus(model: CreNetClassifier, task: Task, X: Any) -> np.ndarray:
+    """Average, over the members, the distance of unit features to a class's mean."""
+    y = np.unique(task.y_train, return_inverse=True)[1]
+    distances = []
+    members = (hidden_features(model, rows) for rows in (task.X_train, X))
+    for train, new in zip(*members, strict=True):
+        train, new = normalize(train), normalize(new)
+        means = np.stack([train[y == k].mean(axis=0) for k in range(y.max() + 1)])
+        precision = ShrunkCovariance(shrinkage=1e-3).fit(train - means[y]).precision_
+        white = np.linalg.cholesky(precision)
+        distances.append(cdist(new @ white, means @ white).min(axis=1))
+    return np.mean(distances, axis=0)
+
+
+def detectors(task: Task, X: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    """Score by scikit-learn's detectors, on standardised inputs."""
+    scaler = StandardScaler().fit(task.X_train)
+    train, new = scaler.transform(task.X_train), scaler.transform(X)
+    neighbours = NearestNeighbors(n_neighbors=3, algorithm="brute").fit(train)
+    factor = LocalOutlierFactor(novelty=True, algorithm="brute").fit(train)
+    forest = IsolationForest(random_state=seed).fit(train)
+    return {
+        "Three neighbours": neighbours.kneighbors(new)[0].mean(axis=1),
+        "LocalOutlierFactor": -factor.score_samples(new),
+        "IsolationForest": -forest.score_samples(new),
+    }
+
+
+def evaluate(name: str, seed: int, device: str) -> Iterator[tuple[str, str, float]]:
+    """Yield the kind, the label and the value of each figure of one draw."""
+    task, rng = load_task(name, seed), np.random.default_rng(seed)
+    test = rng.permutation(len(task.X_test))[:N_SCORED]
+    X = np.r_[task.X_test[test], rng.permutation(task.X_out)[:N_SCORED]]
+    rows, y, n = (task.X_train, task.y_train), task.y_test[test], len(test)
+
+    logistic = make_pipeline(StandardScaler(), LogisticRegression()).fit(*rows)
+    wrapper = DistanceAwareClassifier(FrozenEstimator(logistic), random_state=seed)
+    network = CreNetClassifier(device=device, random_state=seed)
+    scores = {}
+    for label, model in (("CreNet", network), ("Logistic", wrapper)):
+        model.fit(*rows)
+        novelty, proba = model.predict_novelty(X), model.predict_proba(X)
+        epistemic = model.predict_uncertainty(X).epistemic
+        scores |= {
+            f"{label}, novelty": novelty,
+            f"{label}, epistemic": epistemic,
+            f"{label}, entropy": entropy(proba, axis=1),
+        }
+        is_right = model.classes_[proba[:n].argmax(axis=1)] == y
+        is_sure = is_right & (proba[:n].max(axis=1) > 0.99)
+        yield "rate", f"{label}, novelty above 0.95", np.mean(novelty[:n] > 0.95)
+        share = np.sum(epistemic[:n][is_sure] > 1) / max(is_sure.sum(), 1)
+        yield "rate", f"{label}, sure and right but above 1 bit", share
+    scores["Mahalanobis++ on CreNet"] = mahalanobis_plus_plus(network, task, X)
+    for label, score in (scores | detectors(task, X, seed)).items():
+        yield "auroc", label, ood_scores(score[:n], score[n:]).auroc
+
+
+def group_tables(title: str, names: Any, options: Options) -> Iterator[str]:
+    results: Any = defaultdict(lambda: defaultdict(list))
+    for seed in options.seeds:
+        for name in names:
+            for kind, label, value in evaluate(name, seed, options.device):
+                results[kind][label].append(value)
+    for kind, what in (("auroc", "AUROC %"), ("rate", "% of familiar test rows")):
+        rows = []
+        for label, values in results[kind].items():
+            by_seed = np.reshape(values, (-1, len(names)))
+            columns = [*by_seed.T, by_seed.mean(axis=1)]
+            rows.append([label, *(spread(column, 1, 100) for column in columns)])
+        yield table(f"{title}: {what}", ["Score", *names, "Mean"], rows)
+
+
+def flagged_groups(options: Options) -> str:
+    """Tabulate the false alarms on adult by its columns `race` and `sex`."""
+    makers: dict[str, Callable[[int], Any]] = {
+        "DistanceAwareClassifier": lambda _: DistanceAwareClassifier(DummyClassifier()),
+        "CreNet": lambda seed: CreNetClassifier(
+            device=options.device, random_state=seed
+        ),
+    }
+    rates, shares = defaultdict(list), defaultdict(list)
+    for seed in options.seeds:
+        X, y, X_test, _ = split_table("adult", seed)
+        models = [make(seed).fit(X, y) for make in makers.values()]
+        flags = np.column_stack([m.predict_novelty(X_test) > 0.95 for m in models])
+        for column in ("race", "sex"):
+            for level in X_test[column].cat.categories:
+                is_member = (X_test[column] == level).to_numpy()
+                shares[column, level].append(is_member.mean())
+                rates[column, level].append(flags[is_member].mean(axis=0))
+    rows = [
+        [
+            key[0],
+            f"{100 * np.mean(shares[key]):.1f}",
+            *(spread(column, 1, 100) for column in np.transpose(rates[key])),
+        ]
+        for key in sorted(shares, key=lambda key: (key[0], -np.mean(shares[key])))
+    ]
+    title = "Adult: % of each group's familiar rows with novelty above 0.95"
+    return table(title, ["Column", "Group's share of rows %", *makers], rows)
+
+
+def run(options: Options) -> Iterator[str]:
+    if options.quick:
+        yield from group_tables("Unseen digits", ["digits"], options)
+        return
+    for title, names in GROUPS.items():
+        yield from group_tables(title, names, options)
+    yield flagged_groups(options)
