@@ -48,6 +48,8 @@ class FitData(NamedTuple):
     fold: np.ndarray
     held_out: list[np.ndarray]
     validation: Sample | None
+    # The weights as the user gave them, without `class_weight`.
+    sample_weight: np.ndarray | None
 
 
 class NetworkFitting(NetworkState):
@@ -133,7 +135,13 @@ class NetworkFitting(NetworkState):
         self._load_nets(saved, device, dtype)
         self.history_ = mean_history([net["history"] for net in saved])
         return FitData(
-            *sample, sample.rows, split.groups, split.fold, split.held_out, validation
+            *sample,
+            sample.rows,
+            split.groups,
+            split.fold,
+            split.held_out,
+            validation,
+            check_sample_weight(sample_weight, len(sample.y), counts=False),
         )
 
     def _read_sample(

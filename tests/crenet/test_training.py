@@ -151,11 +151,14 @@ def test_weight_decay_shrinks_the_weights(make, blobs):
 
 @pytest.mark.parametrize(
     ("optimizer", "learning_rate"),
-    [(partial(torch.optim.SGD, momentum=0.9), 0.05), (torch.optim.LBFGS, 0.1)],
+    [
+        (partial(torch.optim.SGD, momentum=0.9), 0.05),
+        (partial(torch.optim.LBFGS, max_iter=4, line_search_fn="strong_wolfe"), 1.0),
+    ],
 )
 def test_other_optimizers(make, blobs, optimizer, learning_rate):
     model = make(optimizer=optimizer, learning_rate=learning_rate).fit(*blobs)
-    assert type(model.nets_[0].optimizer_) is getattr(optimizer, "func", optimizer)
+    assert type(model.nets_[0].optimizer_) is optimizer.func
     assert model.history_[-1]["train_loss"] < 0.8 * model.history_[0]["train_loss"]
 
 
