@@ -1,6 +1,7 @@
-"""Build the wheel, and run the quickstart from it outside the checkout.
+"""Run the quickstart outside the checkout, from the wheel and from a git URL.
 
-The dependencies are this environment's, but matplotlib is made unimportable.
+The dependencies are this environment's, but the optional ones are made unimportable.
+The git URL installs the last commit.
 """
 
 import os
@@ -15,11 +16,12 @@ SCRIPT = """
 import runpy, sys
 from pathlib import Path
 
-sys.modules["matplotlib"] = None
+for name in ("lightgbm", "matplotlib", "onnx", "pandas", "polars", "skl2onnx"):
+    sys.modules[name] = None
 import skcredal
 
 package = Path(skcredal.__file__).resolve().parent
-assert package.parent == Path("site").resolve(), package
+assert package.parent == Path(sys.argv[1]).resolve(), package
 assert (package / "py.typed").exists()
 runpy.run_path("quickstart.py", run_name="__main__")
 try:
@@ -28,6 +30,12 @@ except ImportError as error:
     assert "[plot]" in str(error), error
 else:
     raise AssertionError("A plot was drawn without matplotlib.")
+try:
+    import skcredal.onnx
+except ImportError as error:
+    assert "[onnx]" in str(error), error
+else:
+    raise AssertionError("skcredal.onnx was imported without onnx.")
 """
 
 
@@ -41,9 +49,10 @@ def main() -> None:
         # The wheel is built from the source archive, so both are checked.
         python("-m", "build", "--quiet", "--outdir", "dist", ROOT)
         (wheel,) = Path(folder).glob("dist/*.whl")
-        python("-m", "pip", "install", "-q", "--no-deps", "--target", "site", wheel)
         shutil.copy(ROOT / "examples" / "quickstart.py", folder)
-        python("-c", SCRIPT, PYTHONPATH=str(Path(folder, "site")))
+        for site, source in (("wheel", wheel), ("git", f"git+{ROOT.as_uri()}")):
+            python("-m", "pip", "install", "-q", "--no-deps", "--target", site, source)
+            python("-c", SCRIPT, site, PYTHONPATH=str(Path(folder, site)))
 
 
 if __name__ == "__main__":

@@ -84,6 +84,7 @@ __all__ = [
     "predict_set",
     "predict_uncertainty",
     "shift",
+    "trusted_types",
 ]
 
 # These load torch or cvxpy, so they are imported on first use.
@@ -92,6 +93,13 @@ _LAZY = {
     "CreNetClassifier": ".crenet",
     "DeepEnsembleClassifier": ".crenet",
 }
+# Saved models hold these too. They are names, so that listing them loads no torch.
+_ALSO_SAVED = (
+    "skcredal._meta.relabel.RelabelledClassifier",
+    "skcredal.calibration._uncalibrated.Uncalibrated",
+    "skcredal.crenet._classifier.CreNetClassifier",
+    "skcredal.crenet._deep_ensemble.DeepEnsembleClassifier",
+)
 
 
 def __getattr__(name: str) -> Any:
@@ -100,6 +108,22 @@ def __getattr__(name: str) -> Any:
     if name == "onnx":
         return import_module(".onnx", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def trusted_types() -> list[str]:
+    """List skcredal's classes that a saved model can hold, for skops to trust.
+
+    They hold only data, so loading one runs none of the file's code. Pass the list as
+    ``trusted`` to ``skops.io.load``, or as ``skops_trusted_types`` to MLflow.
+
+    Returns
+    -------
+    list of str
+        Full class names. Add those of any wrapped model that skops does not know.
+    """
+    members = [globals().get(name) for name in __all__]
+    classes = [m for m in members if isinstance(m, type) and hasattr(m, "fit")]
+    return sorted({*(f"{c.__module__}.{c.__name__}" for c in classes), *_ALSO_SAVED})
 
 
 def __dir__() -> list[str]:

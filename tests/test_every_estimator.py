@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import skops.io
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,6 +32,7 @@ METHODS = (
     "score_samples",
     "predict_set",
     "predict_abstain",
+    "predict_novelty",
 )
 every_estimator = pytest.mark.parametrize("cls", ESTIMATORS, ids=name_of)
 
@@ -58,6 +60,7 @@ def test_containers_and_labels(cls, tmp_path):
             pd.Series(1.0, index),
             names,
         ),
+        (X, names[Y].astype(np.dtypes.StringDType()), None, names),
         (pl.DataFrame(X), pl.Series(Y + 1), None, np.arange(1, 4)),
         (
             np.load(tmp_path / "X.npy", mmap_mode="r"),
@@ -89,6 +92,14 @@ def test_half_floats_booleans_and_a_column_of_labels(cls):
         atol=1e-6,
     )
     assert model.predict(half).dtype == bool
+
+
+@every_estimator
+def test_skops_needs_only_the_trusted_types(cls):
+    # The ensemble wrapper's test model is a VotingClassifier, which holds a Bunch.
+    trusted = [*sc.trusted_types(), "sklearn.utils._bunch.Bunch"]
+    loaded = skops.io.loads(skops.io.dumps(fitted(cls)), trusted=trusted)
+    assert_array_equal(outputs(loaded, X), outputs(fitted(cls), X))
 
 
 @every_estimator

@@ -130,8 +130,8 @@ def check_labels(y: Any, name: str = "y", *, warn_on_column: bool = True) -> NDA
             "Multilabel and multi-output targets need the estimator wrapped in "
             "MultiOutputClassifier. Turn one-hot rows into labels with argmax(axis=1)."
         )
-    if labels.dtype == object:
-        labels = _from_objects(labels, name)
+    if labels.dtype.kind in "OT":
+        labels = _from_objects(labels.astype(object, copy=False), name)
         if is_text_list:
             labels = labels.astype(str)
     if labels.dtype.kind == "c":
