@@ -29,11 +29,12 @@ from .._utils.validation import (
     num_rows,
     to_numpy,
 )
+from ..credal._bounds import mix_with_vacuous
 from ..credal._mixin import CredalMixin
 from ..credal._predict import predict_credal_set
 from ..credal._set import CredalSet
 from ._held_out import Rows, fit_novelty
-from ._percentiles import combine, percentile, widen
+from ._percentiles import combine, percentile, vacuous_share
 from ._table import measure_table
 from ._view import apply_steps, as_table, preprocessing
 
@@ -276,5 +277,6 @@ class DistanceAwareClassifier(
 
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
         for chunk in self._chunks(X):
-            bounds = widen(self._scale_, *self._own_bounds(chunk), self._scores(chunk))
-            yield CredalSet._from_valid(*bounds)
+            lower, upper = self._own_bounds(chunk)
+            share = vacuous_share(self._scale_, self._scores(chunk), upper)
+            yield CredalSet._from_valid(*mix_with_vacuous(lower, upper, share))

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from .._utils.table import FIRST_LEVEL, Table, TableSchema
+from .._utils.table import FIRST_LEVEL, UNSEEN, Table, TableSchema
 from .._utils.warnings import warn
 from ._sample import Sample, count_owners
 
@@ -29,7 +29,7 @@ def find_identifiers(
         is_counter = _are_counters(numeric, n_owners, sample.owner.max() + 1)
     for j, column in enumerate(codes.T):
         is_private = count_owners(column, owner, FIRST_LEVEL)[column] == 1
-        is_label[j] = is_private.mean() > 0.5 and column.max() > _FEWEST_VALUES / 2
+        is_label[j] = np.mean(is_private | (column == UNSEEN)) > 0.5
     if is_counter.all() and is_label.all():
         # Nothing else is left to measure, so this is a grid rather than a table.
         return ~is_counter, ~is_label

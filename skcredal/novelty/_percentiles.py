@@ -6,8 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from ..credal._bounds import mix_with_vacuous
-
 # On a grid, most distances are equal, and a small step must not look like a leap.
 _SMALLEST_UNIT = 0.02
 _FEWEST_ROWS = 20
@@ -84,18 +82,15 @@ def percentile(scale: Scale, scores: NDArray) -> NDArray:
     return np.interp(scores, knots, levels) + (1 - levels[-1]) * beyond / (1 + beyond)
 
 
-def widen(
-    scale: Scale, lower: NDArray, upper: NDArray, scores: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Mix each set with the vacuous one, the more so the more novel its row.
+def vacuous_share(scale: Scale, scores: NDArray, upper: NDArray) -> NDArray:
+    """Return, as a column, the share of each row's set to hand to the vacuous one.
 
-    The odds of the mixture also rise when no class is plausible. The mixture would
+    Its odds rise with novelty, and also when no class is plausible. The mixture would
     otherwise leave such a row's uncertainty to be read as aleatoric, and rank it as
     more familiar than a confident row at the same distance.
     """
     log_odds = scale["steepness"] * (scores - scale["midpoint"])
-    log_odds -= 2 * np.log(upper.max(axis=1))
-    return mix_with_vacuous(lower, upper, expit(log_odds)[:, None])
+    return expit(log_odds - 2 * np.log(upper.max(axis=1)))[:, None]
 
 
 def rank_gap(

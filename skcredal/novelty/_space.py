@@ -68,7 +68,9 @@ def fit_space(table: Table, schema: TableSchema, sample: Sample) -> tuple[Space,
         n_owners = count_owners(column, sample.owner[sample.rows], size)
         vectors = np.zeros((size, 0)) if skip else _level_vectors(n_owners)
         space["vectors"].append(vectors)
-        without_own.append(np.where(n_owners[:, None] > 1, vectors, vectors[UNSEEN]))
+        # If fitted rows are unseen, the schema wants two rows of a level.
+        is_kept = n_owners > 1 + (n_owners[UNSEEN] > 0)
+        without_own.append(np.where(is_kept[:, None], vectors, vectors[UNSEEN]))
     return space, space | {"vectors": without_own}
 
 
@@ -97,7 +99,7 @@ def _level_vectors(n_owners: NDArray) -> NDArray:
         signs = np.random.default_rng(0).choice([-1, 1], (len(seen), _LEVEL_WIDTH))
         directions = signs / np.sqrt(_LEVEL_WIDTH)
     # The chance of a new level is about the share of rows that brought one.
-    surprise = np.log1p(n_owners.sum() / max(len(seen), 1))
+    surprise = np.log1p(n_owners.sum() / (len(seen) + n_owners[UNSEEN]))
     vectors = np.zeros((len(n_owners), directions.shape[1] + 1))
     vectors[:, -1] = np.sqrt(max(surprise, 1))
     vectors[seen] = np.column_stack([directions, np.zeros(len(seen))])
