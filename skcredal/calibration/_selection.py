@@ -1,32 +1,31 @@
 """Cross-validated choice and blending of calibrators."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer as get_sklearn_scorer
-from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
-from .._utils.mixture import mixture_weights
+from .._utils.sklearn_compat import StrOptions
 from ..metrics import get_scorer, get_scorer_names
+from ._comparison.blend import blend_shares
 from ._comparison.candidates import check_candidates, default_candidates
-from ._comparison.folds import selection_folds
-from ._comparison.trials import HeldOut, run_trial
+from ._comparison.contest import Contest
+from ._comparison.folds import MANY_SCORES, selection_folds
+from ._comparison.monotone import Probe, log_odds_limit, must_rise, read_log_odds
+from ._comparison.results import HeldOut
 from ._core.base import BaseCalibrator, chain_start
-from ._core.checks import PROBABILITY, check_numbers
+from ._core.checks import NON_NEGATIVE, PROBABILITY, check_numbers
 from ._core.docs import fill_docstring
 from ._core.inner import InnerData
 from ._core.reader import RawLogits
 from ._core.rows import CalibrationRows
-from ._core.steps import Chain, Clip, Mixture, Step
+from ._core.steps import BothColumns, Chain, Clip, Mixture, Step, Table
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
-# Each candidate's pseudo-count in the blend, and the least share that is kept.
-_BLEND_PRIOR = 0.3
-_LEAST_SHARE = 0.01
 
 
 @fill_docstring
@@ -43,7 +42,8 @@ class CalibratorCV(BaseCalibrator):
         Names mapped to calibrators built on ``"logits"``, simplest first, or to
         ``"passthrough"`` for no calibration. The default list runs from
         ``"uncalibrated"`` to Gaussian processes followed by matrix scaling, and
-        leaves out what the data is too small or too large for.
+        leaves out what the data is too small or too large for. On large data, it
+        also drops what adds nothing to the blend on a first fold.
     scoring : str or callable, default="neg_log_loss"
         A name from :func:`skcredal.metrics.get_scorer` or scikit-learn, or a scorer;
         higher is better. It picks `best_name_`, which is the earliest candidate
@@ -53,6 +53,12 @@ class CalibratorCV(BaseCalibrator):
         Whether to predict with a mixture of the candidates, weighted by held-out
         likelihood. That is much safer than one pick on small data. Under another
         `scoring`, the mixture is used only if it scores no worse than the pick.
+    monotone : "auto" or bool, default="auto"
+        Whether the map of two classes must never fall, so that it keeps the ranking of
+        the scores. ``"auto"`` requires that unless precomputed scores clearly point
+        away from the labels, which warns; True requires it even then. Default
+        candidates whose maps fall are left out. A blend of your own that falls is
+        replaced by `monotone_map_`.
     verbose : int, default=0
         Whether to show a progress bar.
     %(common)s
@@ -73,6 +79,12 @@ class CalibratorCV(BaseCalibrator):
         The refitted candidates by name: the best, and all that have a weight.
     weights_ : dict
         Each name's share of the prediction, largest first.
+    monotone_map_ : ndarray of shape (2, n_knots) or None
+        If the blend fell but must not, the nearest rising curve, which predicts in
+        its place: log-odds, and the second class's probability at each.
+    log_odds_limit_ : float or None
+        If the map must not fall, the size at which the scores' log-odds are clipped,
+        far beyond those of `fit`. It keeps an exact 0 below all other probabilities.
     %(attributes)s
 
     Examples
@@ -91,6 +103,7 @@ class CalibratorCV(BaseCalibrator):
         "candidates": [dict, None],
         "scoring": [str, callable],
         "blend": ["boolean"],
+        "monotone": [StrOptions({"auto"}), "boolean"],
         "verbose": ["verbose"],
     }
 
@@ -101,6 +114,7 @@ class CalibratorCV(BaseCalibrator):
         candidates: dict[str, Any] | None = None,
         scoring: str | Callable[..., float] = "neg_log_loss",
         blend: bool = True,
+        monotone: bool | str = "auto",
         verbose: int = 0,
         cv: Any = 5,
         ensemble: bool = False,
@@ -119,6 +133,7 @@ class CalibratorCV(BaseCalibrator):
         self.candidates = candidates
         self.scoring = scoring
         self.blend = blend
+        self.monotone = monotone
         self.verbose = verbose
 
     @property
@@ -142,11 +157,8 @@ class CalibratorCV(BaseCalibrator):
             for candidate in check_candidates(self.candidates).values():
                 candidate._check_options(n_classes)
 
-    def _run(self, tasks: list[Any], label: str) -> list[Any]:
-        if not self.verbose:
-            return Parallel(n_jobs=self.n_jobs)(tasks)
-        results = Parallel(n_jobs=self.n_jobs, return_as="generator")(tasks)
-        return list(tqdm(results, desc=label, total=len(tasks), unit="fit"))
+    def _holds_ranking(self, rows: CalibrationRows) -> bool:
+        return bool(self.monotone) or not rows.folds_agree
 
     def _fit_rows(self, rows: CalibrationRows) -> None:
         if self.candidates is None:
@@ -154,18 +166,43 @@ class CalibratorCV(BaseCalibrator):
             candidates, notes = default_candidates(shape, rows.weight.sum())
         else:
             candidates, notes = check_candidates(self.candidates), {}
-        names = [name for name in candidates if name not in notes]
         data = InnerData.build(rows.scores, rows.y, rows.weight, rows.groups)
-        folds, scorer = selection_folds(rows), self._get_scorer()
-        tasks = [
-            delayed(run_trial)(candidates[name], data, fold, scorer is not None)
-            for name in names
-            for fold in folds
-        ]
-        trials = self._run(tasks, "Cross-validating")
-        held_out = HeldOut(trials, folds, data, self.classes_, scorer)
+        contest = Contest(candidates, data, self.n_jobs, self.verbose)
+        is_precomputed = isinstance(chain_start(self).estimator, str)
+        self.log_odds_limit_ = self.monotone_map_ = probe = None
+        fitted = {}
+        if must_rise(rows, self.monotone, is_precomputed, self.classes_):
+            self.log_odds_limit_ = log_odds_limit(rows.scores)
+            probe = Probe(data, self.log_odds_limit_, 4096)
+        if probe and self.candidates is None:
+            fitted = contest.refit([name for name in candidates if name not in notes])
+            falling = (k for k, v in fitted.items() if probe.falls(v._score_steps()))
+            notes |= dict.fromkeys(falling, "left out: its map falls")
 
-        scores = held_out.scores
+        self._select(contest, rows, notes)
+        used = list(dict.fromkeys([self.best_name_, *self.weights_]))
+        fitted = fitted or contest.refit(used)
+        self.calibrators_ = {name: fitted[name] for name in used}
+        if probe and probe.falls(blend := self._describe_blend()):
+            coarse = Probe(data, self.log_odds_limit_, 256)
+            self.monotone_map_ = coarse.nearest_rising(blend)
+
+    def _select(
+        self, contest: Contest, rows: CalibrationRows, notes: dict[str, str]
+    ) -> None:
+        """Cross-validate the candidates that have no note yet, and weigh them."""
+        names = [name for name in contest.candidates if name not in notes]
+        folds = selection_folds(rows, may_warn=not isinstance(self.cv, Integral | str))
+        scorer = self._get_scorer()
+        is_large = rows.scores.values.size > MANY_SCORES
+        if is_large and self.candidates is None and scorer is None:
+            trials, dropped = contest.race(names, folds)
+            notes = notes | dropped
+        else:
+            trials = contest.cross_validate(names, folds, scorer is not None)
+        held_out = HeldOut(trials, folds, contest.data, self.classes_, scorer)
+
+        names, scores = held_out.names, held_out.scores
         if np.isnan(scores).any():
             raise ValueError(
                 f"scoring={self.scoring!r} gave NaN on the held-out rows. Use another."
@@ -173,20 +210,35 @@ class CalibratorCV(BaseCalibrator):
         best = int(np.argmax(scores >= scores.max() - _NEAR_TIE * abs(scores.max())))
         shares = np.eye(len(names))[best]
         if self.blend:
-            blend = _blend(held_out.likelihood, held_out.weight)
+            blend = blend_shares(held_out.likelihood, held_out.weight)
             if scorer is None or held_out.score_mixture(blend) >= scores[best]:
                 shares = blend
 
         self.best_name_, self.best_score_ = names[best], float(scores[best])
         order = np.argsort(-shares, kind="stable")
         self.weights_ = {names[i]: float(shares[i]) for i in order if shares[i]}
-        used = list(dict.fromkeys([self.best_name_, *self.weights_]))
-        tasks = [delayed(data.fit)(candidates[name]) for name in used]
-        self.calibrators_ = dict(zip(used, self._run(tasks, "Refitting"), strict=True))
-
         notes[self.best_name_] = "chosen: simpler, and within 0.2% of the best score"
         notes[names[scores.argmax()]] = "best score"
-        self.cv_results_ = held_out.table(list(candidates), names, shares, notes)
+        self.cv_results_ = held_out.table(list(contest.candidates), shares, notes)
+
+    def _describe_blend(self) -> Step:
+        """Return the steps from an array of logits to the members' mixture."""
+        members = [self.calibrators_[name] for name in self.weights_]
+        steps = [member._score_steps().steps for member in members]
+        shares = [*self.weights_.values()]
+        # Members that read the logits alike need to read them only once.
+        readers = [member._stages()[0]._reader_ for member in members]
+        if len({(reader.log_floor, reader.add_floor) for reader in readers}) > 1:
+            return Mixture([Chain(*parts) for parts in steps], shares)
+        return Chain(steps[0][0], Mixture([Chain(*s[1:]) for s in steps], shares))
+
+    def _describe_map(self) -> Step:
+        limit = self.log_odds_limit_
+        logits = RawLogits() if limit is None else read_log_odds(limit)
+        if self.monotone_map_ is None:
+            return Chain(logits, self._describe_blend(), Clip())
+        table = Table.linear(self.monotone_map_[:1], self.monotone_map_[1:])
+        return Chain(logits, table, BothColumns(), Clip())
 
     def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
         attributes = super()._exported_attributes(with_intervals)
@@ -205,14 +257,18 @@ class CalibratorCV(BaseCalibrator):
                 raise ValueError(
                     f"the calibrator {name!r} must map logits of every class"
                 )
+        if self.log_odds_limit_ is not None or self.monotone_map_ is not None:
+            check_numbers("log_odds_limit_", self.log_odds_limit_, (), NON_NEGATIVE)
+        if self.monotone_map_ is not None:
+            check_numbers("monotone_map_", self.monotone_map_, (2, None))
+            check_numbers(
+                "monotone_map_", self.monotone_map_[0], (None,), is_sorted=True
+            )
+            check_numbers("monotone_map_", self.monotone_map_[1], (None,), PROBABILITY)
 
-    def _describe_map(self) -> Step:
-        members = [self.calibrators_[name]._score_steps() for name in self.weights_]
-        return Chain(RawLogits(), Mixture(members, [*self.weights_.values()]), Clip())
-
-
-def _blend(likelihood: NDArray, weight: NDArray) -> NDArray:
-    """Return mixture weights, without those too small to be worth a prediction."""
-    shares = mixture_weights(likelihood, weight, _BLEND_PRIOR)[0]
-    shares[shares < min(_LEAST_SHARE, shares.max())] = 0
-    return shares / shares.sum()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model from before `monotone` existed predicts with its blend as it is.
+        defaults: dict[str, Any] = {"monotone": "auto"}
+        if "weights_" in state:
+            defaults |= {"log_odds_limit_": None, "monotone_map_": None}
+        super().__setstate__(defaults | state)

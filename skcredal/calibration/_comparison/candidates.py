@@ -41,16 +41,18 @@ def default_candidates(
             "logits", input_space=input_space, random_state=0
         )
 
+    # One object for all the chains that start with it, so that it is fitted once.
+    gp_of_logits = gp("logits")
     candidates: dict[str, BaseCalibrator] = {
         "uncalibrated": Uncalibrated("logits"),
         "temperature": TemperatureScaling("logits"),
         "vector": VectorScaling("logits"),
         "shared spline": SplineCalibration("logits", shared=True),
-        "gp": gp("logits"),
+        "gp": gp_of_logits,
         "beta": BetaCalibration("logits"),
         "isotonic": IsotonicCalibration("logits"),
-        "gp + vector": VectorScaling(gp("logits"), cv="in_sample"),
-        "gp + matrix": MatrixScaling(gp("logits"), cv="in_sample"),
+        "gp + vector": VectorScaling(gp_of_logits, cv="in_sample"),
+        "gp + matrix": MatrixScaling(gp_of_logits, cv="in_sample"),
         "log-log gp + matrix": MatrixScaling(gp("log_log"), cv="in_sample"),
         # Alone it overfits, but a blend takes from it what the data supports.
         "gp + loose matrix": MatrixScaling(gp("log_proba"), alpha=0.01, cv="in_sample"),
@@ -69,6 +71,17 @@ def default_candidates(
             n_rows * n_classes > 1e7,
             "too costly at this size",
             ["shared spline", "beta", "isotonic"],
+        ),
+        (
+            # The penalty grows with the classes, and so few rows cannot overcome it.
+            n_classes > 1000 and 4 * total_weight < n_classes,
+            "far fewer rows than classes",
+            ["vector", "gp + vector"],
+        ),
+        (
+            n_classes == 2,
+            "with two classes, the others cover it",
+            ["vector", "gp + matrix", "gp + loose matrix"],
         ),
         (matrix_work > 2e8, "too costly at this size", ["gp + loose matrix"]),
         (

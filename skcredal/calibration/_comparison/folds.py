@@ -1,5 +1,7 @@
 """The folds on which candidate calibrators are compared."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from ..._meta.folds import Split, resolve_splits
@@ -9,17 +11,18 @@ from .._core.rows import CalibrationRows
 # Leave-one-out and its like are merged into half this many folds.
 _MAX_FOLDS = 20
 # With more scores than this, folds stop once they have tested enough rows.
-_MANY_SCORES = 2**19
-_ENOUGH_ROWS = 5000
+MANY_SCORES = 2**18
+_ENOUGH_ROWS = 3000
 
 
-def selection_folds(rows: CalibrationRows) -> list[Split]:
+def selection_folds(rows: CalibrationRows, may_warn: bool = False) -> list[Split]:
     """Apply the splits of `cv` to the scored rows.
 
     Those are positions in the input of `fit`, of which the scored rows can hold
-    some twice and others not at all.
+    some twice and others not at all. With `may_warn`, faults of the splits are
+    reported, which is of use if the user chose the splitter.
     """
-    with quiet():
+    with nullcontext() if may_warn else quiet():
         splits = rows.get_splits()
     tested = np.concatenate([test for _, test in splits])
     is_partition = len(np.unique(tested)) == len(tested) and all(
@@ -44,9 +47,9 @@ def selection_folds(rows: CalibrationRows) -> list[Split]:
             folds = resolve_splits(
                 5, rows.y, rows.y, None, {"groups": rows.groups} if has_groups else {}
             )
-    if rows.scores.values.size > _MANY_SCORES:
+    if rows.scores.values.size > MANY_SCORES:
         # The last folds are kept, since in a time series those train on the most.
         n_tested = np.cumsum([len(test) for _, test in reversed(folds)])
-        needed = max(_ENOUGH_ROWS, _MANY_SCORES // rows.scores.n_classes)
+        needed = max(_ENOUGH_ROWS, MANY_SCORES // rows.scores.n_classes)
         folds = folds[-(int(np.searchsorted(n_tested, needed)) + 1) :]
     return folds

@@ -81,6 +81,10 @@ class BaseCalibrator(
         """Fit the map; override this instead of `_fit_map` to see the folds too."""
         self._fit_map(rows.scores, rows.y, rows.weight)
 
+    def _holds_ranking(self, rows: CalibrationRows) -> bool:
+        """Say whether a map of these scores from folds must keep their ranking."""
+        return True
+
     def fit(
         self,
         X: Any,
@@ -158,18 +162,25 @@ class BaseCalibrator(
         rows = pool_rows(self._reader_, responses, labels, weight, groups, get_splits)
         rows = rows._replace(scores=fit_floor(*rows[:3]))
         self._reader_ = self._reader_.with_floor_of(rows.scores)
-        if fitter is None:
+        if fitter is not None:
+            rows = self._check_folds(rows, fitter)
+        if fitter is not None and self._holds_ranking(rows):
+            fit_in_order(rows, self._fit_rows, self._apply_map)
+        else:
             self._fit_rows(rows)
             warn_if_reversed(rows, self._apply_map, self.classes_)
-            return rows
+        return rows
+
+    def _check_folds(
+        self, rows: CalibrationRows, fitter: FoldFitter
+    ) -> CalibrationRows:
+        """Take out what the folds did to the scores, or mark what cannot be."""
         if (centred := remove_offsets(rows, fitter, self._reader_)) is not None:
             rows = centred
             if hasattr(self, "estimators_"):
                 # The map would not suit models that still have their offsets.
                 self.estimators_ = [fitter.fit_on_all_rows()]
-        rows = rows._replace(folds_agree=folds_agree(rows))
-        fit_in_order(rows, self._fit_rows, self._apply_map)
-        return rows
+        return rows._replace(folds_agree=folds_agree(rows))
 
     def _use_precomputed(self, X: Any, y: NDArray) -> list[Response]:
         """Take X as the scores."""

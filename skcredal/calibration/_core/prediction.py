@@ -19,7 +19,7 @@ from .fold_models import pool_probabilities
 from .intervals import move_bound
 from .reader import ScoreReader, check_width, respond
 from .scores import Scores, join_scores, warn_if_probabilities
-from .steps import Chain, Step, StepsMixin
+from .steps import Chain, StepsMixin
 
 
 class PredictionMixin(StepsMixin, CredalMixin, WrapperMixin):
@@ -43,7 +43,7 @@ class PredictionMixin(StepsMixin, CredalMixin, WrapperMixin):
         )
         return [*inner._stages(), self] if is_chain else [self]  # type: ignore[union-attr]
 
-    def _score_steps(self) -> Step:
+    def _score_steps(self) -> Chain:
         """Return the steps from an array of the first stage's scores to the output."""
         return Chain(
             *(Chain(c._reader_.as_step(), c._map_steps()) for c in self._stages())

@@ -38,13 +38,14 @@ def fit_in_order(
     """
     ranking = Ranking.of(rows)
     is_binary = rows.scores.n_classes == 2
+    least_order = 0.99 if is_binary else 0.85
     sample = _sample(rows.scores, 2**16)
     if rows.folds_agree or ranking.lift > 0:
         fit(rows)
         before, after = sample.log_odds(), apply(sample)
         is_doubtful = (ranking.lifts < ranking.errors) | (not rows.folds_agree)
         order = _correlation(rankdata(before, axis=0), rankdata(after, axis=0))
-        is_lost = is_doubtful & (order < (0.99 if is_binary else 0.8))
+        is_lost = is_doubtful & (order < least_order)
         is_lost |= _correlation(sample.proba(), after) < 0
         is_lost &= np.ptp(before, axis=0) > 0
         is_lost = np.full(2, is_lost[1]) if is_binary else is_lost
@@ -53,13 +54,22 @@ def fit_in_order(
     lost = np.flatnonzero(is_lost & (ranking.counts > 0))
     if not len(lost):
         return
-    for least_spread in _LEAST_SPREADS if is_binary else _LEAST_SPREADS[:1]:
+    # With more classes, no map keeps each order exactly. Where the scores are known to
+    # be noise, that is no reason to sharpen them.
+    for least_spread in _LEAST_SPREADS[
+        : None if is_binary or not rows.folds_agree else 1
+    ]:
         with quiet():
             fit(_with_soft_labels(rows, lost, least_spread))
         # Ties are no fault here, since a map of bins cannot avoid them.
-        before, after = (rankdata(p[:, -1]) for p in (sample.log_odds(), apply(sample)))
-        in_order = _correlation(np.sort(before), np.sort(after))
-        if _correlation(before, after) >= 0.99 * in_order:
+        before, after = (
+            rankdata(p, axis=0) for p in (sample.log_odds(), apply(sample))
+        )
+        in_order = _correlation(np.sort(before, axis=0), np.sort(after, axis=0))
+        if (
+            _correlation(before, after)[lost].sum()
+            >= least_order * in_order[lost].sum()
+        ):
             return
 
 

@@ -1,8 +1,7 @@
-"""Candidate calibrators on held-out rows: their predictions and scores."""
+"""The candidates' scores on held-out rows, and the table of them."""
 
 from collections.abc import Callable
-from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,30 +10,8 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from ..._meta.folds import Split
-from ..._utils.numerics import at_labels
-from .._core.base import BaseCalibrator
-from .._core.inner import InnerData, predict_inner
-
-
-class Trial(NamedTuple):
-    """One candidate on one fold. `proba` is kept only if a scorer needs it."""
-
-    likelihood: NDArray
-    proba: NDArray | None
-    seconds: float
-
-
-def run_trial(
-    candidate: BaseCalibrator, data: InnerData, fold: Split, keep_proba: bool
-) -> Trial:
-    """Fit a candidate on one side of a fold, and predict the other."""
-    train, test = fold
-    start = perf_counter()
-    model = data.take(train).fit(candidate)
-    seconds = perf_counter() - start
-    proba = predict_inner(model, data.logits[test])
-    likelihood = np.maximum(at_labels(proba, data.y[test]), np.finfo(np.float64).eps)
-    return Trial(likelihood, proba if keep_proba else None, seconds)
+from .._core.inner import InnerData
+from .contest import Trial
 
 
 class _Echo(ClassifierMixin, BaseEstimator):
@@ -51,44 +28,49 @@ class _Echo(ClassifierMixin, BaseEstimator):
 
 
 class HeldOut:
-    """The trials of every candidate in turn, pooled over the folds.
+    """The trials of the candidates that ran on every fold, pooled over the folds.
 
     Without a `scorer`, the score is minus the log loss.
     """
 
     def __init__(
         self,
-        trials: list[Trial],
+        trials: list[dict[str, Trial]],
         folds: list[Split],
         data: InnerData,
         classes: NDArray,
         scorer: Callable[..., float] | None,
     ) -> None:
-        self.classes, self.scorer = classes, scorer
+        self.trials, self.classes, self.scorer = trials, classes, scorer
+        self.names = [name for name in trials[0] if all(name in t for t in trials)]
         rows = np.concatenate([test for _, test in folds])
         self.y, self.weight = classes[data.y[rows]], data.weight[rows]
         ends = np.cumsum([len(test) for _, test in folds])
         self.parts = np.split(np.arange(len(rows)), ends[:-1])
 
-        likelihoods, probas, seconds = zip(*trials, strict=True)
+        in_turn = (fold[name] for name in self.names for fold in trials)
+        likelihoods, probas, _ = zip(*in_turn, strict=True)
         self.likelihood = np.concatenate(likelihoods).reshape(-1, len(rows)).T
-        self.seconds = np.reshape(seconds, (-1, len(folds))).mean(axis=1)
         self.outputs: NDArray = self.likelihood.T
         if scorer is not None:
             self.outputs = np.concatenate(probas).reshape(-1, len(rows), len(classes))
         self.scores = np.array([self._score(output) for output in self.outputs])
 
     def _score(self, output: NDArray, part: Any = slice(None)) -> float:
-        output, weight = output[part], self.weight[part]
+        weight = self.weight[part]
         if self.scorer is None:
             return float(np.average(np.log(output), weights=weight))
         weights = {} if (self.weight == 1).all() else {"sample_weight": weight}
         with config_context(enable_metadata_routing=False):
             return self.scorer(_Echo(self.classes), output, self.y[part], **weights)
 
-    def _score_fold(self, output: NDArray, part: NDArray) -> float:
+    def _score_fold(self, trial: Trial | None, part: NDArray) -> float:
+        if trial is None:
+            return np.nan
         try:
-            return self._score(output, part)
+            return self._score(
+                trial.likelihood if trial.proba is None else trial.proba, part
+            )
         except ValueError:
             # A metric such as the AUC is undefined on a tiny fold.
             return np.nan
@@ -98,26 +80,32 @@ class HeldOut:
         return self._score(np.tensordot(shares, self.outputs, 1))
 
     def table(
-        self, names: list[str], tried: list[str], shares: NDArray, notes: dict[str, str]
+        self, names: list[str], shares: NDArray, notes: dict[str, str]
     ) -> dict[str, NDArray]:
-        """Make `cv_results_`, with rows also for the `names` that were not tried."""
+        """Make `cv_results_`, with rows also for the `names` that did not finish."""
 
         def column(values: NDArray, fill: float = np.nan) -> NDArray:
             full = np.full(len(names), fill)
-            full[np.isin(names, tried)] = values
+            full[np.isin(names, self.names)] = values
             return full
 
         ranks = rankdata(-self.scores, method="min")
         by_fold = np.array(
-            [[self._score_fold(o, part) for o in self.outputs] for part in self.parts]
+            [
+                [self._score_fold(fold.get(name), part) for name in names]
+                for fold, part in zip(self.trials, self.parts, strict=True)
+            ]
         )
+        seconds = [
+            [t[name].seconds for t in self.trials if name in t] for name in names
+        ]
         return {
             "name": np.array(names),
             "mean_test_score": column(self.scores),
-            "rank_test_score": column(ranks, len(tried) + 1),
+            "rank_test_score": column(ranks, len(self.names) + 1),
             "weight": column(shares, 0.0),
             "note": np.array([notes.get(name, "") for name in names]),
-            "mean_fit_time": column(self.seconds),
-            "std_test_score": column(by_fold.std(axis=0)),
-            **{f"split{i}_test_score": column(row) for i, row in enumerate(by_fold)},
+            "mean_fit_time": np.array([np.mean(row or np.nan) for row in seconds]),
+            "std_test_score": by_fold.std(axis=0),
+            **{f"split{i}_test_score": row for i, row in enumerate(by_fold)},
         }
