@@ -10,7 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._meta.responses import classifier_proba
+from .._meta.unwrap import call_inner
+from .._utils.numerics import at_labels
 from .._utils.validation import check_labels, is_text
+from ..credal._actions import RULES, cheapest_actions
+from ..credal._arguments import check_costs
 from ..credal._predict import predict_set
 from ._calibration import (
     binary_ece,
@@ -19,8 +23,8 @@ from ._calibration import (
     top_label_ece,
 )
 from ._credal import accuracy_rejection_curve, ood_scores, predict_labels, set_accuracy
-from ._inputs import read_predictions
-from ._ranking import uncertainty_of
+from ._inputs import read_columns, read_predictions, read_truth
+from ._ranking import KINDS, MEASURES, uncertainty_of
 from ._report import brier_score_of, log_loss_of
 
 
@@ -59,6 +63,54 @@ def _brier(y: NDArray, proba: NDArray, *, labels: NDArray, sample_weight: Any) -
 def _set_score(utility: str, model: Any, X: Any, y: NDArray, weight: Any) -> float:
     mask, labels = _with_unseen_classes(model, predict_set(model, X), y)
     return set_accuracy(y, mask, labels=labels, sample_weight=weight, utility=utility)
+
+
+def _mean(values: NDArray, y: NDArray, weight: Any) -> float:
+    return float(np.average(values, weights=read_truth(y, len(values), weight, "X")[1]))
+
+
+def _set_coverage(model: Any, X: Any, y: NDArray, weight: Any) -> float:
+    mask, labels = _with_unseen_classes(model, predict_set(model, X), y)
+    rows = read_columns(y, mask, labels, weight, "X")
+    return float(np.average(at_labels(rows.proba, rows.y), weights=rows.weight))
+
+
+def _neg_set_size(model: Any, X: Any, y: NDArray, weight: Any) -> float:
+    return -_mean(predict_set(model, X).sum(axis=1), y, weight)
+
+
+def _is_answered(model: Any, X: Any) -> NDArray:
+    remedy = "Wrap it in AbstainingClassifier."
+    return ~call_inner(model, "predict_abstain", X, remedy=remedy)
+
+
+def _answered_share(model: Any, X: Any, y: NDArray, weight: Any) -> float:
+    return _mean(_is_answered(model, X), y, weight)
+
+
+def _neg_answered_risk(model: Any, X: Any, y: NDArray, weight: Any) -> float:
+    is_answered = _is_answered(model, X)
+    counts = is_answered * read_truth(y, len(is_answered), weight, "X")[1]
+    if not counts.any():
+        # A risk of 0 would make a search prefer the model that answers nothing.
+        return np.nan
+    predicted = predict_labels(model, X)
+    curve = accuracy_rejection_curve(y, predicted, 0 * counts, sample_weight=counts)
+    return float(curve.accuracy[0] - 1)
+
+
+def _neg_action_cost(
+    model: Any,
+    X: Any,
+    y: NDArray,
+    weight: Any,
+    costs: ArrayLike,
+    rule: str = "expected",
+) -> float:
+    action = cheapest_actions(model, X, costs, rule)
+    table = check_costs(costs, len(model.classes_))
+    rows = read_columns(y, table[action], model.classes_, weight, "X")
+    return -float(np.average(at_labels(rows.proba, rows.y), weights=rows.weight))
 
 
 def _rejection_score(
@@ -110,6 +162,11 @@ _SCORERS: dict[str, Callable[..., float]] = {
     "neg_maximum_calibration_error": partial(_negated, maximum_calibration_error),
     "set_accuracy_u65": partial(_set_score, "u65"),
     "set_accuracy_u80": partial(_set_score, "u80"),
+    "set_coverage": _set_coverage,
+    "neg_set_size": _neg_set_size,
+    "answered_share": _answered_share,
+    "neg_answered_risk": _neg_answered_risk,
+    "neg_action_cost": _neg_action_cost,
     "accuracy_rejection_auc": _rejection_score,
     "ood_auroc": partial(_ood_score, "auroc"),
     "ood_auprc": partial(_ood_score, "auprc"),
@@ -168,16 +225,22 @@ def get_scorer(name: str, **options: Any) -> Callable[..., float]:
     Parameters
     ----------
     name : str
-        For probabilities: ``"neg_log_loss"``, ``"neg_brier_score"``,
-        ``"neg_binary_ece"``, ``"neg_top_label_ece"``, ``"neg_classwise_ece"`` or
-        ``"neg_maximum_calibration_error"``. For credal classifiers:
-        ``"set_accuracy_u65"``, ``"set_accuracy_u80"``, ``"accuracy_rejection_auc"``,
-        ``"ood_auroc"``, ``"ood_auprc"`` or ``"neg_ood_fpr_at_95_tpr"``.
+        - For probabilities: ``"neg_log_loss"``, ``"neg_brier_score"``,
+          ``"neg_binary_ece"``, ``"neg_top_label_ece"``, ``"neg_classwise_ece"`` or
+          ``"neg_maximum_calibration_error"``.
+        - For conformal or credal sets: ``"set_coverage"``, ``"neg_set_size"``,
+          ``"set_accuracy_u65"`` or ``"set_accuracy_u80"``.
+        - For abstention: ``"answered_share"``, or ``"neg_answered_risk"``, which is
+          NaN if no row is answered.
+        - For :func:`~skcredal.predict_action`: ``"neg_action_cost"``.
+        - For an uncertainty or novelty: ``"accuracy_rejection_auc"``, ``"ood_auroc"``,
+          ``"ood_auprc"`` or ``"neg_ood_fpr_at_95_tpr"``.
     **options : dict
-        Arguments of the metric, such as ``n_bins``. The rejection and
-        out-of-distribution scorers take ``uncertainty`` (``"total"`` and
-        ``"epistemic"`` by default) and ``measure``. The latter count as outside the
-        rows of ``X_out``, and test rows of classes that the model never saw.
+        Arguments of the metric, such as ``n_bins``. The cost scorer needs ``costs``
+        and takes ``rule``. The rejection and out-of-distribution scorers take
+        ``uncertainty`` (``"total"`` and ``"epistemic"`` by default; also
+        ``"novelty"``) and ``measure``. The latter count as outside the rows of
+        ``X_out``, and test rows of classes that the model never saw.
 
     Returns
     -------
@@ -203,5 +266,11 @@ def get_scorer(name: str, **options: Any) -> Callable[..., float]:
             [0, 1], [0.0, 1.0], labels=[0, 1], sample_weight=None, **options
         )
     else:
-        signature(function).bind_partial(**options)
+        signature(function).bind("model", "X", "y", "weight", **options)
+    choices = {"uncertainty": KINDS, "measure": (*MEASURES, None), "rule": RULES}
+    for option, allowed in choices.items():
+        if option in options and options[option] not in allowed:
+            raise ValueError(
+                f"{option} must be one of {allowed}, got {options[option]!r}."
+            )
     return _Scorer(name, options)

@@ -5,12 +5,10 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._utils.mixture import mixture_weights
-from ._utils.probabilities import BASE_TOLERANCE, check_probabilities, sum_tolerance
-from ._utils.sklearn_compat import Interval, validate_params
-from ._utils.validation import check_sample_weight, to_float_array
-
-__all__ = ["adjust_to_prior", "estimate_prior"]
+from .._utils.mixture import mixture_weights
+from .._utils.probabilities import BASE_TOLERANCE, check_probabilities, sum_tolerance
+from .._utils.sklearn_compat import Interval, validate_params
+from .._utils.validation import check_sample_weight, to_float_array
 
 
 def _check_prior(
