@@ -19,17 +19,38 @@ from ._core.steps import Chain, Clip, Elementwise, Mixture, Step, Table
 _TAIL_SLOPE = 1e-3
 
 
-def _steps(problem: SortedProblem) -> tuple[NDArray, NDArray]:
+def _points(
+    score: NDArray, positive: NDArray, weight: NDArray | None, is_step: bool
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the distinct scores in order, with their weights and positive weights.
+
+    The negatives below every positive always end up in one block. With many classes
+    they are nearly all rows, so they are not sorted but become one point: at their
+    largest score, which bounds a step, or else at their mean.
+    """
+    is_low = score < score[positive].min(initial=score.max())
+    if 2 * np.count_nonzero(is_low) < len(score):
+        return SortedProblem(score, positive, weight).distinct()
+    low, rest = score[is_low], np.flatnonzero(~is_low)
+    if weight is None:
+        total, mean = len(low), low.mean()
+    else:
+        mean, total = np.average(low, weights=weight[is_low], returned=True)
+        weight = weight[rest]
+    points = SortedProblem(score[rest], positive[rest], weight).distinct()
+    first = low.max() if is_step else mean, total, 0
+    return tuple(np.append(*pair) for pair in zip(first, points, strict=True))
+
+
+def _steps(score: NDArray, total: NDArray, positive: NDArray) -> tuple[NDArray, NDArray]:
     """Return the edges between the blocks of the regression, and their values."""
-    score, total, positive = problem.distinct()
     fit = isotonic_regression(positive / total, weights=total)
     starts = fit.blocks[:-1]
     return (score[starts[1:] - 1] + score[starts[1:]]) / 2, np.clip(fit.x[starts], 0, 1)
 
 
-def _centers(problem: SortedProblem) -> tuple[NDArray, NDArray]:
+def _centers(score: NDArray, total: NDArray, positive: NDArray) -> tuple[NDArray, NDArray]:
     """Return the mean score of each block, and its strictly rising value."""
-    score, total, positive = problem.distinct()
     moment = score * total
     padded = total.copy()
     # Half a contrary row at each end keeps the values off 0 and 1.
@@ -111,8 +132,9 @@ class IsotonicCalibration(OneVsRestCalibrator):
         self.interpolation = interpolation
 
     def _fit_binary(self, problems: BinaryProblems) -> None:
-        fit = _steps if self.interpolation == "step" else _centers
-        tables = [fit(problem) for problem in problems.sorted()]
+        is_step = self.interpolation == "step"
+        fit = _steps if is_step else _centers
+        tables = [fit(*_points(*problem, is_step)) for problem in problems.each()]
         self.thresholds_, self.values_ = map(list, zip(*tables, strict=True))
 
     def _describe_bounds(self) -> Step:

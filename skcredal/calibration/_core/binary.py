@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,11 +139,15 @@ class BinaryProblems:
         weights = np.broadcast_to(1.0 if weight is None else weight, score.shape)
         return LogisticData(score, positive, weights, np.column_stack(targets))
 
-    def sorted(self) -> Iterator[SortedProblem]:
-        """Yield the problem of each map."""
+    def each(self) -> Iterator[tuple[NDArray, NDArray, NDArray | None]]:
+        """Yield the scores, labels and weights of each map."""
         for index in range(self.n_maps):
-            yield SortedProblem(
+            yield (
                 self.pool(self.score, index),
                 self.pool(self.positive, index),
                 self.pooled_weight(index),
             )
+
+    def sorted(self) -> Iterator[SortedProblem]:
+        """Yield the problem of each map in order of score."""
+        return starmap(SortedProblem, self.each())
