@@ -14,7 +14,7 @@ from .._utils.validation import check_class_names
 from ._core.base import BaseCalibrator
 from ._core.checks import check_numbers
 from ._core.export import CLASSES, FORMAT, INPUT_TYPES, VERSION, digest, is_fitted_name
-from ._core.json_values import decode_value
+from ._core.json_values import as_integer_if_whole, decode_value
 from ._core.reader import ScoreReader
 
 # A chain of this many levels of JSON still predicts far from Python's recursion limit.
@@ -55,7 +55,10 @@ class _Decoder:
 
     def _set_input(self, model: BaseCalibrator, encoded: dict[str, Any]) -> None:
         """Tell a calibrator what its scores are, and check that their source agrees."""
-        columns = check_class_names(self.value(encoded["columns"]), "columns")
+        columns = self.value(encoded["columns"])
+        if not isinstance(columns, np.ndarray) or columns.ndim != 1:
+            raise ValueError("columns must be an array with one axis")
+        columns = check_class_names(columns, "columns")
         fields = {key: self.value(encoded["input"][key]) for key in INPUT_TYPES}
         for key, kind in INPUT_TYPES.items():
             if not isinstance(fields[key], kind):
@@ -81,14 +84,16 @@ class _Decoder:
             is_text = isinstance(names, list) and set(map(type, names)) == {str}
             if not is_text or max(len(names), 2) != len(columns):
                 raise ValueError("feature_names must name each column of scores")
-            model.feature_names_in_ = np.array(names, dtype=object)
+            # Older scikit-learn fits on repeated names, but newer cannot check them.
+            if len(set(names)) == len(names):
+                model.feature_names_in_ = np.array(names, dtype=object)
 
 
 def _whole(value: Any) -> Any:
     """Turn an option's whole numbers into integers."""
     if isinstance(value, list):
         return [_whole(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    return as_integer_if_whole(value)
 
 
 def _probe(model: BaseCalibrator) -> None:

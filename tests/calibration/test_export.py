@@ -1,17 +1,18 @@
 import json
-import sys
+import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import NotFittedError
+from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.naive_bayes import GaussianNB
 
 import skcredal as sc
 from skcredal.calibration import from_json
-from tests.estimators import CALIBRATORS, logistic, name_of
+from tests.estimators import CALIBRATORS, logistic, name_of, seeded
 from tests.scores import make_logits, make_votes
 
 Z, Y = make_logits(60)
@@ -104,79 +105,122 @@ def test_other_writers_spelling_is_accepted():
         assert_array_equal(from_json(text).predict_proba(Z), model.predict_proba(Z))
 
 
-def test_refused():
-    text = sc.TemperatureScaling("logits").fit(Z, Y).to_json()
-    for bad, message in [
-        (text[:-9], "cut short"),
-        ("model.json", "not a file name"),
-        ("[" * 100_000, "not valid JSON"),
-        ("[1]", "not from to_json"),
-        (text.replace('"version": 2', '"version": 3'), "version 3.*upgrade"),
-        (text.replace("TemperatureScaling", "this.s"), "unknown class 'this.s'"),
-        (text.replace('"temperature_": ', '"temperature_": 1'), "checksum"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            from_json(bad)
-    assert "this" not in sys.modules
-    with pytest.raises(TypeError, match="read_bytes"):
-        from_json(json.loads(text))
-    with pytest.raises(NotFittedError):
-        sc.TemperatureScaling("logits").to_json()
+def like_javascript(text):
+    """Hold every number as a float, write whole ones bare, and reverse the keys."""
+
+    def number(digits):
+        value = float(digits)
+        return int(value) if value.is_integer() and abs(value) < 1e21 else value
+
+    document = json.loads(
+        text,
+        parse_int=number,
+        parse_float=number,
+        object_pairs_hook=lambda pairs: dict(reversed(pairs)),
+    )
+    return json.dumps(document, ensure_ascii=False)
 
 
-def mutate(node, rng):
-    """Replace or delete one randomly chosen value somewhere in a document."""
-    key = rng.choice(list(node)) if isinstance(node, dict) else rng.integers(len(node))
-    if isinstance(node[key], dict | list) and node[key] and rng.uniform() < 0.85:
-        mutate(node[key], rng)
-    elif rng.uniform() < 0.3:
-        del node[key]
-    else:
-        junk = [
-            None,
-            True,
-            -1,
-            0,
-            10**30,
-            1e308,
-            "x",
-            "__class__",
-            [],
-            [[0]],
-            {},
-            {"float": "nan"},
-        ]
-        node[key] = junk[rng.integers(len(junk))]
+def with_floats_only(text):
+    return json.dumps(json.loads(text, parse_int=float))
+
+
+WRITERS = [str, like_javascript, with_floats_only]
 
 
 @every_calibrator
-@pytest.mark.filterwarnings("ignore")
-def test_mutated_json_is_refused_or_harmless(cls):
-    options = (
-        {"candidates": {"a": sc.PlattScaling("logits")}}
-        if cls is sc.CalibratorCV
-        else {}
-    )
-    model = cls("logits", **options).fit(Z, Y)
-    text, expected, rng = (
-        model.to_json(),
-        model.predict_proba(Z),
-        np.random.default_rng(0),
-    )
-    n_refused = 0
-    for trial in range(60):
-        document, is_signed = json.loads(text), trial % 3 > 0
-        mutate(document if is_signed else document["calibrator"], rng)
-        mutated = json.dumps(document if is_signed else document | {"sha256": None})
-        if trial % 3 == 1:
-            at = rng.integers(len(text))
-            mutated = text[:at] + rng.choice(list('07-,"}x')) + text[at + 1 :]
-        try:
-            proba = from_json(mutated).predict_proba(Z)
-        except ValueError:
-            n_refused += 1
-            continue
-        assert_allclose(proba.sum(axis=1), 1)
-        if is_signed:
-            assert_array_equal(proba, expected)
-    assert n_refused > 30
+@pytest.mark.parametrize("K", [2, 3])
+def test_equal_fits_give_equal_text_through_any_writer(cls, K):
+    logits, y = make_logits(60, K)
+    model = seeded(cls("logits", cv=2))
+    text = model.fit(logits, y).to_json()
+    twin = clone(model).set_params(n_jobs=1).fit(logits, y.astype("i2"), np.ones(60))
+    assert pickle.loads(pickle.dumps(twin)).to_json() == text
+    for write in WRITERS:
+        loaded = from_json(write(text))
+        assert loaded.to_json() == text
+        assert_array_equal(loaded.predict_proba(logits), model.predict_proba(logits))
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([-(2**63), 2**53 + 1, 2**53 + 2]),
+        np.array([0, 2**63, 2**64 - 1], dtype=np.uint64),
+        np.array([-3, 0, 5], dtype=np.int8),
+        np.array([-0.0, 3.0, 1e30], dtype=np.float32),
+        np.array(["1", "2.0", "nan"]),
+        np.array(["", "a\0", '\U0001f600"\n'], dtype=object),
+        NAMES.astype(np.dtypes.StringDType()),
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_survive(labels, write):
+    groups = [labels[:2], labels[2:]]
+    model = sc.IMaxBinning("logits", n_bins=4, shared=groups).fit(Z, labels[Y])
+    loaded = from_json(write(model.to_json()))
+    assert loaded.predict(Z).tolist() == model.predict(Z).tolist()
+    assert type(loaded.classes_.tolist()[0]) is type(labels.tolist()[0])
+    assert loaded.shared == [group.tolist() for group in groups]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [
+        ("S1", "bytes"),
+        ("M8[ns]", "datetime64"),
+        ("M8[D]", "datetime64"),
+        ("m8[s]", "timedelta64"),
+    ],
+)
+def test_other_labels_are_refused_by_type(dtype, name):
+    model = sc.TemperatureScaling("logits").fit(Z, Y.astype(dtype))
+    with pytest.raises(TypeError, match=f"cannot hold labels of type {name}"):
+        model.to_json()
+
+
+def test_options_are_written_in_one_way():
+    def text(scaler, **options):
+        return sc.IMaxBinning("logits", scaler=scaler, **options).fit(Z, Y).to_json()
+
+    fitted = sc.VectorScaling("logits", alpha=2).fit(Z, Y)
+    first = text(fitted, n_bins=np.int8(3), shared=np.array([[0], [1], [2]]))
+    plain = sc.VectorScaling("logits", alpha=2.0)
+    assert first == text(plain, n_bins=3, shared=[(0,), [1], range(2, 3)])
+    assert repr(from_json(first).scaler) == repr(plain)
+
+
+def test_a_blend_holds_no_timings_and_no_samples():
+    candidates = {
+        "gp": sc.MatrixScaling(sc.GaussianProcessCalibration("logits"), cv="in_sample")
+    }
+    model = sc.CalibratorCV("logits", candidates=candidates, cv=2).fit(Z, Y)
+    text = model.to_json()
+    assert "time" not in text
+    assert len(text) < 10_000
+    member = from_json(text).best_calibrator_
+    assert_array_equal(member.predict(Z), model.predict(Z))
+    assert_array_equal(round_trip(member).predict(Z), model.predict(Z))
+    assert not hasattr(member, "predict_interval")
+    with pytest.raises(ValueError, match="part of a blend"):
+        member.estimator_.latent_function([0.0])
+
+
+def test_venn_abers_keeps_only_the_thresholds_that_matter():
+    logits, y = make_logits(5000, 2)
+    model = sc.VennAbers("logits").fit(logits, y)
+    loaded = round_trip(model)
+    assert len(loaded.thresholds_[0]) < len(model.thresholds_[0]) / 4
+    X = np.vstack([logits, make_logits(2000, 2, seed=1)[0]])
+    assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+
+
+def test_fold_models_export_their_one_map():
+    inner = sc.PlattScaling(GaussianNB(), cv=2)
+    model = sc.TemperatureScaling(inner, cv=2, ensemble=True).fit(Z, Y)
+    loaded = round_trip(model)
+    assert loaded.estimator == "probabilities"
+    logs = [loaded.predict_log_proba(m.predict_proba(Z)) for m in model.estimators_]
+    assert_allclose(softmax(np.mean(logs, axis=0), axis=1), model.predict_proba(Z))

@@ -5,11 +5,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .json_values import encode_array, encode_value
+from .json_values import as_integer_if_whole, encode_array, encode_value
 
 FORMAT = "skcredal.calibrator"
 VERSION = 2
@@ -98,10 +97,8 @@ def _encode_option(value: Any) -> Any:
         return {"items": [[key, _encode_option(item)] for key, item in value.items()]}
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [_encode_option(item) for item in value]
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        value = int(value)
     # A random generator has done its work in fit.
-    return encode_value(value, lambda _: None)
+    return encode_value(as_integer_if_whole(value), lambda _: None)
 
 
 def _encode_class(model: Any) -> dict[str, Any]:

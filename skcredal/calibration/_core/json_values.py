@@ -17,6 +17,12 @@ _WRITTEN = {"str": str, "bool": bool, "int": Integral, "float": (Integral, float
 _READ = {"str": {str}, "bool": {bool}, "int": {int, float}, "float": {int, float}}
 
 
+def as_integer_if_whole(value: Any) -> Any:
+    """Turn a float that stands for exactly one integer into it; keep all else."""
+    is_exact = isinstance(value, float | np.floating) and abs(value) <= _LARGEST_EXACT
+    return int(value) if is_exact and value == int(value) else value
+
+
 def encode_value(value: Any, encode_other: Callable[[Any], Any]) -> Any:
     """Return a value as JSON types; `encode_other` is given what has no form here."""
     if isinstance(value, np.ndarray):
@@ -99,9 +105,8 @@ def _decode_array(data: list[Any], dtype: str, shape: list[Any]) -> NDArray:
 def _integer(value: Any) -> int:
     if isinstance(value, dict):
         return int(value["int"], 10)
-    is_exact = isinstance(value, float) and abs(value) <= _LARGEST_EXACT
-    if type(value) is int or (is_exact and value.is_integer()):
-        return int(value)
+    if type(whole := as_integer_if_whole(value)) is int:
+        return whole
     raise ValueError(f"{value!r} stands where an exact integer belongs")
 
 

@@ -102,9 +102,11 @@ class OneVsRestCalibrator(BaseCalibrator):
         self, scores: Scores, y: NDArray, weight: NDArray
     ) -> BinaryProblems:
         self.map_index_ = self._assign_maps(scores.n_classes)
+        positive = np.zeros((scores.n_classes, len(y)), dtype=bool)
+        positive[y, np.arange(len(y))] = True
         return BinaryProblems(
             class_major(scores, self._describe_scores(scores.n_classes)),
-            y == np.arange(scores.n_classes)[-len(self.map_index_) :, None],
+            positive[-len(self.map_index_) :],
             None if (weight == 1).all() else weight,
             self.map_index_,
         )
