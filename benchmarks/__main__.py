@@ -18,6 +18,7 @@ SUITES = (
     "growth",
     "calibration_quality",
     "small_data",
+    "error_rates",
     "credal_quality",
     "corruption",
     "active_learning",

@@ -44,3 +44,20 @@ class EchoProba(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X):
         return X
+
+
+def make_weighted(design, n=300, seed=0):
+    """Return labels, their true log-odds in the population, and survey weights."""
+    rng = np.random.default_rng(seed)
+    z = 2 * rng.normal(size=n)
+    y = (z + rng.logistic(size=n) > 0).astype(int)
+    if design == "subsampled":
+        kept = (y == 1) | (rng.random(n) < 1 / 3.5)
+        return y[kept], z[kept], np.where(y[kept], 1, 3.5)
+    weight = {
+        "plain": np.ones(n),
+        "lognormal": rng.lognormal(size=n),
+        "survey": rng.integers(200, 3000, n),
+        "huge": 1e20 * rng.uniform(1, 5, n),
+    }[design]
+    return y, z, weight

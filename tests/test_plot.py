@@ -1,10 +1,13 @@
+import io
 import sys
+from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial import ConvexHull
+from scipy.special import expit
 from sklearn.calibration import calibration_curve
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -12,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 import skcredal as sc
 from skcredal import metrics, plot
 from tests.estimators import CALIBRATORS, logistic, name_of
-from tests.scores import make_logits, make_proba, make_votes
+from tests.scores import make_logits, make_proba, make_votes, make_weighted
 
 X, Y = make_logits(200)
 P = make_proba(200)[0]
@@ -124,6 +127,153 @@ def test_intervals_and_rejection():
     assert_allclose(
         plot.RejectionCurveDisplay.from_estimator(model, X, Y).line_.get_data(),
         curve[:2],
+    )
+
+
+def texts(display):
+    """Return what the figure shows as plain text, which excludes formulas."""
+    with plt.rc_context({"svg.fonttype": "none"}):
+        display.figure_.savefig(svg := io.StringIO(), format="svg")
+    nodes = ElementTree.fromstring(svg.getvalue()).iterfind(".//{*}text")
+    return [(node.text or "").strip() for node in nodes]
+
+
+def test_names_stay_text():
+    names = np.array(["$$", "$a$", "_b"])
+    sets = sc.CredalSet([[0.1, 0.2, 0.3]], [[0.5, 0.4, 0.6]])
+    candidates = {name: sc.TemperatureScaling("logits") for name in names.tolist()}
+    model = sc.CalibratorCV("logits", candidates=candidates, cv=2).fit(X, names[Y])
+    segments = metrics.worst_segments(Y, P, X, n=3) | {"segment": names}
+    rejection, curves = plt.subplots()[1], plt.subplots()[1]
+    for name in names:
+        last = (
+            plot.RejectionCurveDisplay.from_predictions(
+                Y, P, Y, name=name, ax=rejection
+            ),
+            plot.CalibrationMapDisplay.from_estimator(
+                model, pos_label="$$", name=name, ax=curves
+            ),
+        )
+    reliability = plot.ReliabilityDisplay.from_predictions
+    for display in (
+        *last,
+        reliability(Y, dict.fromkeys(names, P)),
+        reliability(names[Y], P, kind="classwise"),
+        plot.SimplexDisplay.from_predictions(sets, labels=names),
+        plot.CredalIntervalDisplay.from_predictions(sets, labels=names),
+        plot.CalibratorRankingDisplay.from_estimator(model),
+        plot.WorstSegmentsDisplay(segments).plot(),
+    ):
+        assert set(names) <= {text.split(" ")[0] for text in texts(display)}
+    display = reliability(names[Y], P, pos_label="$a$")
+    assert "Predicted probability of class $a$" in texts(display)
+
+
+@pytest.mark.parametrize("labels", [None, ["ham", "spam"], ["spam", "ham"]])
+def test_one_column_belongs_to_pos_label(labels):
+    y, z, _ = make_weighted("plain")
+    p, options = expit(z), {"pos_label": "ham", "labels": labels}
+    draw = plot.ReliabilityDisplay.from_predictions
+    named = draw(np.where(y, "ham", "spam"), p, **options)
+    assert_allclose(named.curves[0][1:4], draw(y, p).curves[0][1:4])
+    points = plot.CalibrationMapDisplay.from_predictions(p, p[:, None] ** 2, **options)
+    assert_allclose([points.x, points.y], [p, p**2])
+
+
+def test_numerals_stored_as_text_warn_once():
+    proba, y = make_proba(200, 12)
+    with pytest.warns(UserWarning, match="`labels`") as said:
+        plot.ReliabilityDisplay.from_predictions(
+            y.astype(str), {"a": proba, "b": proba}
+        )
+    assert len(said) == 1
+
+
+@pytest.mark.parametrize("design", ["lognormal", "survey", "huge", "subsampled"])
+def test_the_band_holds_calibrated_points_under_weights(design):
+    y, z, weight = make_weighted(design, 3000)
+    (curve,) = plot.ReliabilityDisplay.from_predictions(
+        y, expit(z), sample_weight=weight, n_bins=60, strategy="quantile"
+    ).curves
+    low, high = curve.band
+    assert np.mean((low <= curve.rate) & (curve.rate <= high + 1e-12)) >= 0.8
+    assert np.median(high - low) < 0.4
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("scale", ["linear", "log", "logit"])
+@pytest.mark.parametrize("strategy", ["uniform", "quantile"])
+def test_rare_events_are_all_on_the_axes_and_bars_do_not_overlap(scale, strategy):
+    rng = np.random.default_rng(0)
+    p = np.r_[0, 1, expit(rng.normal(-4.5, 1.2, 3000))]
+    y = rng.random(len(p)) < p
+    display = plot.ReliabilityDisplay.from_predictions(
+        y,
+        {"a": p, "b": p if strategy == "quantile" else p / 2},
+        scale=scale,
+        strategy=strategy,
+    )
+    ax, bars = display.ax_, display.count_ax_.patches
+    assert ax.get_xscale() == ax.get_yscale() == scale
+    for line in display.lines_:
+        points = (ax.transData - ax.transAxes).transform(line.get_xydata())
+        assert ((points > 0) & (points < 1)).all()
+        assert (
+            scale == "linear" or np.sum((points[:, 0] > 0.2) & (points[:, 0] < 0.8)) > 6
+        )
+    assert sum(bar.get_height() for bar in bars) == 2 * len(p)
+    ends = sorted((bar.get_x(), bar.get_x() + bar.get_width()) for bar in bars)
+    assert (np.diff(np.ravel(ends)) > -1e-12).all()
+    plot.ReliabilityDisplay.from_predictions(y, p**2, scale=scale, ax=ax)
+    assert len(display.count_ax_.patches) == len(ends)
+
+
+def test_venn_abers_shows_its_interval():
+    model = sc.VennAbers("probabilities").fit(*make_proba(100, 2))
+    display = plot.CalibrationMapDisplay.from_estimator(model, pos_label=0)
+    bounds = model.predict_interval(np.c_[display.x, 1 - display.x])[:, 0]
+    assert_allclose(np.transpose(display.interval), bounds, atol=1e-9)
+    assert "Interval" in texts(display)
+
+
+def test_fold_models_and_wrappers():
+    model = sc.VennAbers(logistic(), cv=2, ensemble=True).fit(X, Y)
+    assert plot.CalibrationMapDisplay.from_estimator(model).interval is not None
+    display = plot.SimplexDisplay.from_estimator(model, X[:5])
+    assert_allclose(display.proba, model.predict_proba(X[:5]))
+    raw = np.mean([fold.predict_proba(X[:5]) for fold in model.estimators_], axis=0)
+    assert_allclose(display.before, raw, atol=0.03)
+    with pytest.raises(TypeError, match="AbstainingClassifier is no calibrator"):
+        plot.CalibrationMapDisplay.from_estimator(sc.AbstainingClassifier(model))
+
+
+def test_worst_segments():
+    model = logistic().fit(X[:, :1], Y)
+    table = metrics.worst_segments(Y, model.predict_proba(X[:, :1]), X, random_state=0)
+    display = plot.WorstSegmentsDisplay(table, alpha=table["pvalue"][0] * 1.001).plot()
+    assert_allclose(display.expected_.get_offsets()[:, 0], table["expected"])
+    assert_allclose(display.observed_.get_offsets()[:, 0], table["observed"])
+    colors = display.observed_.get_facecolors()
+    assert (colors[0] != colors[-1]).any()
+    display = plot.WorstSegmentsDisplay.from_estimator(model, X[:, :1], Y, n=2)
+    assert len(display.ax_.get_yticklabels()) == 2
+
+
+def test_only_a_lone_candidate_is_called_chosen():
+    results = {
+        "name": np.array(["late", "a", "b"]),
+        "mean_test_score": np.array([np.nan, -0.3, -0.31]),
+        "weight": np.array([0, 0.12, 0.88]),
+        "note": np.array(["dropped", "", ""]),
+        "split0_test_score": np.array([-2, -0.3, -0.3]),
+        "split1_test_score": np.array([np.nan, -0.3, -0.32]),
+    }
+    shown = texts(plot.CalibratorRankingDisplay(results, best_name="a").plot())
+    assert {"12%", "88%", "dropped"} <= set(shown)
+    assert "chosen" not in " ".join(shown)
+    results["weight"] = np.array([0, 1, 0])
+    assert "a (chosen)" in texts(
+        plot.CalibratorRankingDisplay(results, best_name="a").plot()
     )
 
 

@@ -1,6 +1,6 @@
 """One table of the metrics that matter most."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -136,9 +136,10 @@ def _read_segments(
         else:
             is_plain = isinstance(value, np.generic) and value.dtype.kind not in "mM"
             segments[value.item() if is_plain else value] = rows
-    declared = getattr(getattr(by, "dtype", None), "categories", None)
-    if isinstance(declared, Iterable):
-        names = [name for name in declared if name in segments]
+    # A pandas categorical and a polars enum list their levels in the order meant.
+    declared: Any = getattr(getattr(by, "dtype", None), "categories", None)
+    if hasattr(declared, "to_list"):
+        names = [name for name in declared.to_list() if name in segments]
     else:
         names = sorted(segments, key=lambda name: (isinstance(name, str), name))
     ordered = {name: segments[name] for name in names} | segments

@@ -25,6 +25,8 @@ _DRAW_OPTIONS = {
 # The share of labels that are redrawn to find a calibration error's bias. A larger
 # share overstates the bias of a real error, and a smaller one gives a noisy estimate.
 _REDRAWN_SHARE = 0.5
+# That estimate adds noise of its own, for which the margin is widened.
+_WIDENING = 1.2
 
 
 class CalibrationTestResult(NamedTuple):
@@ -234,7 +236,10 @@ def bootstrap_interval(
             mixed = np.array([_redraw(measure, data, rng) for _ in range(n_resamples)])
             bias = (mixed.mean() - (1 - _REDRAWN_SHARE) * estimate) / _REDRAWN_SHARE
             bias = max(bias, values.mean() - estimate, 0)
-            low = estimate - bias - max(above, -below)
+            # With few events, resampling alone understates the spread.
+            margin = max(above, -below, np.quantile(mixed, 1 - tail) - mixed.mean())
+            low = estimate - bias - _WIDENING * margin
+            high = estimate + _WIDENING * margin
     return BootstrapInterval(
         estimate, float(max(low, 0) if is_non_negative else low), float(high)
     )

@@ -49,7 +49,7 @@ class RuleSearch:
         self.conditions, self.rows = conditions, rows
         self.gap, self.variance, self.count = gap, variance, count
         # A further condition must add more than the best of so many would by chance.
-        self.price = 2 * np.log(8 * (len(conditions.starts) - 1))
+        self.price = 2 * np.log(8 * conditions.n_columns)
 
     def _extend(self, rule: tuple[int, ...], events: NDArray) -> list[Finding]:
         """Add one condition to a rule: return the best of each column, best first."""

@@ -116,6 +116,7 @@ class Conditions:
             conditions = _categorical_conditions(schema["levels"][i], j)
             columns[j] = categories[:, i], conditions
 
+        self.n_columns = len(columns)
         self._names = schema["names"]
         self._codes = {j: codes for j, (codes, _) in columns.items()}
         groups = [conditions for _, conditions in columns.values()]

@@ -19,7 +19,9 @@ from ._rule_search import RuleSearch
 from ._rules import Conditions
 from ._weights import is_frequency_table
 
+# The search reads half of the rows, but no more than the larger of these two limits.
 _MAX_SEARCHED_ROWS = 25_000
+_MAX_SEARCHED_CELLS = 1_000_000
 _MAX_CLASSES = 30
 # A segment with a p-value below this may explain the error of a later one.
 _CLEAR_PVALUE = 0.05
@@ -53,7 +55,7 @@ def _independent_observations(
     counted apart, they would confirm on one side what was found on the other.
     """
     if is_frequency_table(identity, data.y, data.weight):
-        return data.n_observations, data.weight / data.n_observations
+        return data.weight, np.ones(len(data.y))
     copies = find_copies(identity, data.y)
     if copies is None:
         return np.ones(len(data.y)), data.weight
@@ -137,10 +139,11 @@ def worst_segments(
 ) -> dict[str, NDArray]:
     """Find the segments of a table in which the probabilities are most clearly wrong.
 
-    Rules of up to three conditions are searched for on half of the rows, and tested on
-    the other half. The p-values allow for the number of segments: if the probabilities
-    are right and the rows independent, the chance that any is below 0.05 is at most 5%.
-    Segments are returned even then, so read the p-values first.
+    Rules of up to three conditions are searched for on half of the rows, or fewer in a
+    very large table, and tested on the others. The p-values allow for the number of
+    segments: if the probabilities are right and the rows independent, the chance that
+    any is below 0.05 is at most 5%. Segments are returned even then, so read the
+    p-values first.
 
     With two classes, the frequency of the second is examined. With more, a rule ends
     with its event: that the top label is right, or one of the 30 likeliest classes.
@@ -196,7 +199,8 @@ def worst_segments(
     identity = row_identities({"X": row_identities(X)[kept], "proba": data.proba})
     count, unit = _independent_observations(data, identity)
     unit = unit / np.average(unit, weights=count)
-    share = min(0.5, _MAX_SEARCHED_ROWS / np.count_nonzero(count))
+    most = max(_MAX_SEARCHED_ROWS, _MAX_SEARCHED_CELLS / conditions.n_columns)
+    share = min(0.5, most / np.count_nonzero(count))
     searched = check_random_state(random_state).binomial(count.astype(np.int64), share)
     to_search, to_test = (
         [e._replace(weight=unit * part, n_observations=part) for e in named.values()]

@@ -237,6 +237,34 @@ def test_refused(measure, y, proba, options, message):
         measure(y, proba, **options)
 
 
+@pytest.mark.parametrize(
+    "measure",
+    [
+        *(measure for name, measure in MEASURES.items() if name != "binary"),
+        lambda y, p, **k: metrics.set_accuracy(y, p > 0.1, **k),
+        lambda y, p, **k: metrics.worst_segments(y, p, p[:, :1], n=1, **k),
+    ],
+)
+def test_numerals_stored_as_text_warn_once(measure, recwarn):
+    proba, y = make_proba(200, 12)
+    measure(y.astype(str), proba, labels=np.arange(12).astype(str))
+    assert not recwarn
+    measure(y.astype(str), proba)
+    assert ["`labels`" in str(warning.message) for warning in recwarn] == [True]
+
+
+def test_messages_stay_short_with_many_classes():
+    proba, labels = np.full((2, 900), 1 / 900), np.arange(900)
+    for call in (
+        partial(metrics.top_label_ece, [0, 900], proba, labels=labels),
+        partial(metrics.top_label_ece, [0, 1], proba, labels=labels // 2),
+        partial(metrics.set_accuracy, [0, 1], proba, labels=labels),
+    ):
+        with pytest.raises(ValueError, match="more") as error:
+            call()
+        assert len(str(error.value)) < 400
+
+
 def test_options():
     assert (
         metrics.top_label_ece([0, 1], [[0.5, 0.1], [0.1, 0.5]], check_sum=False) == 0.5
