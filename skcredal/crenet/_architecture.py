@@ -12,11 +12,15 @@ from sklearn.utils import gen_batches
 from torch import nn
 
 from .._utils.chunks import row_chunks
+from .._utils.table import TableSchema
 from ._custom.backbone import CustomBackbone, instantiate
 from ._heads import StackedHead
-from ._modules import StackedMLP
+from ._legacy import StackedMLP
 from ._network import Backbone, Network
 from ._runtime import CPU, default_device
+from ._tabular.layers import Layers, TableNetwork, input_width
+from ._tabular.layout import Layout
+from ._tabular.rows import pack
 
 # With fewer rows at a time, reading the weights costs more than the products.
 _EFFICIENT_ROWS = 256
@@ -38,12 +42,28 @@ class Architecture:
     n_draws: int
     # The widths of the hidden layers, or that of the features of `module`.
     widths: tuple[int, ...]
+    # The mean and the scale of the columns, in networks saved by version 0.1.0.
     scaling: tuple[np.ndarray, np.ndarray] | None
     module: Callable[..., nn.Module] | None
     module_params: dict[str, Any]
     # Whether `module` takes integer ids, and the keys if it takes a dict.
     integers: bool = False
     input_keys: tuple[str, ...] = ()
+    # How the built-in networks read a table, and the layers of their recipe.
+    schema: TableSchema | None = None
+    layout: Layout | None = None
+    layers: Layers | None = None
+    recipe: str | None = None
+    # What follows their training: the factor on the logits (an inverse temperature),
+    # the members' mean variance of the log-odds, and the standard deviations that the
+    # default set spans on either side of the mean log-odds.
+    logit_factor: float = 1.0
+    mean_variance: float = 0.0
+    n_deviations: float = 0.0
+
+    def read(self, X: Any) -> Any:
+        """Encode a raw table for the built-in networks. Others take `X` as it is."""
+        return X if self.schema is None else pack(X, self.schema)
 
     def chunks(self, n_rows: int) -> Iterator[slice]:
         """Yield slices of rows that are small enough to predict at once."""
@@ -52,8 +72,12 @@ class Architecture:
             return gen_batches(n_rows, _EFFICIENT_ROWS)
         units = 2 * max(self.widths) + 8 * self.n_classes * max(1, self.n_draws)
         # The inside of a user's module is unknown: allow for many feature maps.
-        copies = 2 if self.module is None else 64
-        row_bytes = 8 * (copies * math.prod(self.input_shape) + self.n_members * units)
+        cells = (2 if self.module is None else 64) * math.prod(self.input_shape)
+        if self.layout is not None and self.layers is not None:
+            width = input_width(self.layout, self.layers)
+            cosines = len(self.layout["numbers"]) * self.layers["n_cosines"]
+            cells, units = 4 * width, units + 2 * width + 2 * cosines
+        row_bytes = 8 * (cells + self.n_members * units)
         cached = next(row_chunks(n_rows, row_bytes)).stop
         allowed = int(get_config()["working_memory"] * 2**20 / row_bytes)
         return gen_batches(n_rows, max(cached, min(allowed, _EFFICIENT_ROWS)))
@@ -71,6 +95,8 @@ class Architecture:
                 batch_norm=self.batch_norm,
                 generator=generator,
             )
+        if self.layers is not None:
+            head.bias.data[:, self.n_classes :] = self.layers["radius"]
         return Network(backbone, head, seed)
 
     def _build_backbone(self, seed: int, generator: torch.Generator) -> Backbone:
@@ -79,6 +105,9 @@ class Architecture:
             # Another seed, lest the module's weights repeat the head's draws.
             module = instantiate(self.module, self.module_params, seed + 1)
             return CustomBackbone(module, self.widths[-1], self.integers, *dropout)
-        assert self.scaling is not None
-        sizes = (*self.input_shape, *self.widths)
-        return StackedMLP(self.n_members, sizes, self.scaling, *dropout)
+        if self.scaling is not None:
+            sizes = (*self.input_shape, *self.widths)
+            return StackedMLP(self.n_members, sizes, self.scaling, *dropout)
+        assert self.schema and self.layout and self.layers
+        inputs = self.schema, self.layout, self.layers
+        return TableNetwork(self.n_members, self.widths, *inputs, *dropout)

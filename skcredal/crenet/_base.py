@@ -1,6 +1,5 @@
 """What the network ensembles share: options, input and prediction."""
 
-import math
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral, Real
@@ -8,24 +7,32 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from narwhals.dependencies import is_into_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._utils.chunks import stack_chunks
+from .._utils.columns import as_matrix
 from .._utils.sklearn_compat import Interval, StrOptions
-from .._utils.validation import atomic_fit, check_finite_rows, to_numpy
+from .._utils.table import TableSchema
+from .._utils.validation import (
+    atomic_fit,
+    check_finite_rows,
+    check_sample_weight,
+    num_rows,
+    to_numpy,
+)
 from ..credal._mixin import CredalMixin
 from ._architecture import Architecture
 from ._custom.backbone import inspect_module
 from ._custom.rows import check_like_training, is_container, read_array, read_container
 from ._fitting import FitData, NetworkFitting
 from ._network import Activations, run_networks
-from ._plan import choose_widths, make_plan
 from ._runtime import nearest_device
-from ._scaling import fit_scaling
-from ._training.plan import Options, Plan
+from ._tabular.layout import fit_layout
+from ._tabular.rows import fit_schema, pack, unpack
 from ._training.split import Sample
 
 _AUTO = StrOptions({"auto"})
@@ -41,6 +48,8 @@ class BaseNetworkEnsemble(
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "n_members": [_COUNT],
         "hidden_layer_sizes": [_AUTO, _COUNT, "array-like"],
+        "categorical_features": [StrOptions({"from_dtype"}), "array-like", None],
+        "numeric_embedding": [_AUTO, "boolean"],
         "module": [callable, None],
         "module_params": [dict, None],
         "max_epochs": [_AUTO, _COUNT],
@@ -60,8 +69,9 @@ class BaseNetworkEnsemble(
         "random_state": ["random_state"],
     }
 
-    hidden_layer_sizes: Any
+    categorical_features: Any
     batch_norm: bool
+    _schema: TableSchema | None
 
     @abstractmethod
     def _head_options(self) -> dict[str, Any]:
@@ -91,8 +101,9 @@ class BaseNetworkEnsemble(
         Parameters
         ----------
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Training rows. With `module`, an array of any shape ``(n_samples, ...)``,
-            a dict of such arrays, or a map-style torch ``Dataset``.
+            Training rows, which may hold categories, text, booleans and NaN. With
+            `module`, a numeric array of any shape ``(n_samples, ...)``, a dict of
+            such arrays, or a map-style torch ``Dataset``.
         y : array-like of shape (n_samples,)
             Class labels. With None, they are read from a ``Dataset`` of pairs.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -110,7 +121,14 @@ class BaseNetworkEnsemble(
         self : object
             The fitted estimator.
         """
-        X = self._check_rows(X, reset=True, custom=self.module is not None)
+        self._schema = None
+        if self.module is None:
+            X = self._check_table(X, reset=True)
+            weight = check_sample_weight(sample_weight, num_rows(X), counts=False)
+            self._schema = fit_schema(X, self.categorical_features, weight)
+            X = pack(X, self._schema)
+        else:
+            X = self._check_rows(X, reset=True, custom=True)
         self._finish_fit(self._fit_networks(X, y, sample_weight, groups, X_val, y_val))
         return self
 
@@ -150,14 +168,21 @@ class BaseNetworkEnsemble(
     def _decision_chunks(self, X: Any) -> Iterator[np.ndarray]:
         return (proba.argmax(axis=1) for proba in self._proba_chunks(X))
 
-    def _check_rows(self, X: Any, *, reset: bool, custom: bool) -> Any:
-        if custom and is_container(X):
-            return read_container(X)
+    def _check_table(self, X: Any, *, reset: bool) -> Any:
+        """Check the shape and the names of a table, and leave its cells as they are."""
         if is_container(X):
             raise TypeError(
                 f"X is a {type(X).__name__}, which only a backbone of your own can "
                 "take. Pass it as module, or pass X as an array or a data frame."
             )
+        X = to_numpy(X)
+        X = X if is_into_dataframe(X) else as_matrix(X)
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _check_rows(self, X: Any, *, reset: bool, custom: bool) -> Any:
+        """Check finite numbers, for a module or for networks from version 0.1.0."""
+        if custom and is_container(X):
+            return read_container(X)
         options = {"accept_sparse": "csr", "ensure_all_finite": False}
         try:
             X = validate_data(
@@ -176,6 +201,8 @@ class BaseNetworkEnsemble(
     def _check_new_rows(self, X: Any) -> Any:
         check_is_fitted(self)
         design = self._architecture
+        if design.schema is not None:
+            return design.read(self._check_table(X, reset=False))
         if design.module is None:
             return self._check_rows(X, reset=False, custom=False)
         if design.integers and not is_container(X):
@@ -187,9 +214,6 @@ class BaseNetworkEnsemble(
         check_like_training(X, shape, design.input_keys)
         return X
 
-    def _plan(self, options: Options, sample: Sample) -> Plan:
-        return make_plan(options, len(sample.rows), math.prod(sample.X.shape[1:]))
-
     def _design(self, sample: Sample, dtype: torch.dtype) -> Architecture:
         X, module_params = sample.X, dict(self.module_params or {})
         layers: dict[str, Any]
@@ -198,7 +222,6 @@ class BaseNetworkEnsemble(
             takes = inspect_module(self.module, module_params, X, device, dtype)
             layers = {
                 "widths": (takes.width,),
-                "scaling": None,
                 "integers": takes.integers,
                 "input_keys": takes.keys,
             }
@@ -208,15 +231,16 @@ class BaseNetworkEnsemble(
                 "None. Pass a module, or size the built-in one by hidden_layer_sizes."
             )
         else:
-            layers = {
-                "widths": choose_widths(self.hidden_layer_sizes, len(self.classes_)),
-                "scaling": fit_scaling(X, sample.rows, sample.weight),
-            }
+            assert self._schema is not None
+            layout = fit_layout(unpack(X, self._schema), self._schema, sample.weight)
+            # The recipes fill in the layers.
+            layers = {"widths": (), "schema": self._schema, "layout": layout}
         return Architecture(
             n_members=int(self.n_members),
             n_classes=len(self.classes_),
             input_shape=X.shape[1:],
             batch_norm=bool(self.batch_norm),
+            scaling=None,
             module=self.module,
             module_params=module_params,
             **layers,
@@ -224,10 +248,13 @@ class BaseNetworkEnsemble(
         )
 
     def _forward(self, X: Any, draw: int | None = None) -> Activations:
-        return run_networks([net.module_ for net in self.nets_], X, draw)
+        activations = run_networks([net.module_ for net in self.nets_], X, draw)
+        activations.output[0] = activations.output[0] * self._architecture.logit_factor
+        return activations
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.module is None
         tags.input_tags.three_d_array = self.module is not None
         return tags

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from .._utils.chunks import stack_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
+from ._architecture import Architecture
 from ._base import BaseNetworkEnsemble
 from ._custom.rows import identities, is_container
 from ._distance import NoveltyScorer, Views, choose_reference_rows, fit_reference, widen
 from ._docs import fill_docstring
 from ._fitting import FitData
-from ._interval import predict_bounds
+from ._interval import log_odds, predict_bounds
 from ._loss import CreNetLoss
 
 
@@ -98,6 +99,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
         distance_aware: bool = True,
         decision: str = "probability",
         hidden_layer_sizes: Any = "auto",
+        categorical_features: Any = "from_dtype",
+        numeric_embedding: bool | str = "auto",
         module: Any = None,
         module_params: dict[str, Any] | None = None,
         max_epochs: int | str = "auto",
@@ -122,6 +125,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
         self.distance_aware = distance_aware
         self.decision = decision
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.categorical_features = categorical_features
+        self.numeric_embedding = numeric_embedding
         self.module = module
         self.module_params = module_params
         self.max_epochs = max_epochs
@@ -163,7 +168,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):
-            yield _combine(self._forward(X[rows]).output, "mean")
+            yield _combine(self._forward(X[rows]).output, "mean", self._architecture)
 
     def _proba_chunks(self, X: Any) -> Iterator[np.ndarray]:
         return map(CredalSet.intersection_probability, self._mean_sets(X))
@@ -184,7 +189,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
             scorer = NoveltyScorer(self._reference)
         for rows in self._architecture.chunks(X.shape[0]):
             activations = self._forward(X[rows])
-            sets = _combine(activations.output, self.credal_set)
+            sets = _combine(activations.output, self.credal_set, self._architecture)
             if scorer is not None:
                 own = np.False_ if skip is None else skip[rows]
                 novelty = scorer(activations.views(), own)
@@ -200,7 +205,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
         super().__setstate__(state)
 
 
-def _combine(output: list[Tensor], rule: str) -> CredalSet:
+def _combine(output: list[Tensor], rule: str, design: Architecture) -> CredalSet:
     """Merge the members' probability bounds by their mean or their envelope."""
     # Reductions are far faster in the heads' own layout, with the rows innermost.
     lower, upper = (bound.mT for bound in predict_bounds(*output))
@@ -208,4 +213,20 @@ def _combine(output: list[Tensor], rule: str) -> CredalSet:
         lower, upper = lower.mean(dim=0), upper.mean(dim=0)
     else:
         lower, upper = lower.amin(dim=0), upper.amax(dim=0)
+        if design.n_deviations and design.n_members > 1:
+            low, high = _spread_bounds(output[0], design)
+            lower, upper = lower.minimum(low), upper.maximum(high)
     return CredalSet._from_valid(lower.cpu().numpy().T, upper.cpu().numpy().T)
+
+
+def _spread_bounds(midpoint: Tensor, design: Architecture) -> tuple[Tensor, Tensor]:
+    """Bound each probability by the members' mean log-odds and their deviation.
+
+    A handful of members often agree on a row by chance, so its variance is averaged
+    with that of all the training rows.
+    """
+    odds = log_odds(midpoint.mT)
+    mean = odds.mean(dim=0)
+    variance = (odds - mean).square_().sum(dim=0) / (len(odds) - 1)
+    half = design.n_deviations * ((variance + design.mean_variance) / 2).sqrt_()
+    return (mean - half).sigmoid_(), (mean + half).sigmoid_()

@@ -97,6 +97,8 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         dropout: float = 0.0,
         n_dropout_samples: int = 0,
         hidden_layer_sizes: Any = "auto",
+        categorical_features: Any = "from_dtype",
+        numeric_embedding: bool | str = "auto",
         module: Any = None,
         module_params: dict[str, Any] | None = None,
         max_epochs: int | str = "auto",
@@ -121,6 +123,8 @@ class DeepEnsembleClassifier(BaseNetworkEnsemble):
         self.dropout = dropout
         self.n_dropout_samples = n_dropout_samples
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.categorical_features = categorical_features
+        self.numeric_embedding = numeric_embedding
         self.module = module
         self.module_params = module_params
         self.max_epochs = max_epochs

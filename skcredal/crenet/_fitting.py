@@ -22,10 +22,12 @@ from ._architecture import Architecture
 from ._custom.rows import identities, read_labels
 from ._runtime import nearest_device
 from ._state import NetworkState
+from ._tabular.recipes import make_plan
+from ._tabular.training import train_built_in
 from ._training.batches import count_batches
 from ._training.callbacks import bare, check_callbacks, wants_validation
 from ._training.finetuning import adapt_to_module, module_plan
-from ._training.plan import Options, Plan
+from ._training.plan import Options
 from ._training.saving import mean_history
 from ._training.split import Sample, split_rows
 from ._training.trainer import Trainer
@@ -56,6 +58,8 @@ class NetworkFitting(NetworkState):
     """The training of an ensemble of networks, whatever their layers are."""
 
     n_members: int
+    hidden_layer_sizes: Any
+    numeric_embedding: bool | str
     module: Any
     max_epochs: int | str
     batch_size: int | str
@@ -69,10 +73,6 @@ class NetworkFitting(NetworkState):
     n_jobs: int | None
     verbose: int
     random_state: Any
-
-    def _plan(self, options: Options, sample: Sample) -> Plan:
-        """Plan the training of the built-in networks."""
-        raise NotImplementedError
 
     def _design(self, sample: Sample, dtype: torch.dtype) -> Architecture:
         """Describe the networks."""
@@ -104,7 +104,7 @@ class NetworkFitting(NetworkState):
             wants_validation=any(map(wants_validation, bare(callbacks))),
         )
         if self.module is None:
-            plan = self._plan(options, sample)
+            plan = make_plan(options)
         else:
             plan = module_plan(options, len(sample.rows), math.prod(X.shape[1:]))
         if self.optimizer is not None and self.weight_decay == "auto":
@@ -128,10 +128,15 @@ class NetworkFitting(NetworkState):
             split_rows, sample, identities(X), groups, merge=one_batch, rng=rng
         )
         split = split_by(share=plan.validation_share, n_members=self.n_members)
-        if self.module is not None:
+        if self.module is None:
+            layers = self.hidden_layer_sizes, self.numeric_embedding
+            self._architecture, saved, _ = train_built_in(
+                trainer, options, *layers, sample, split, validation, rng
+            )
+        else:
             trial = split_by(share=_TRIAL_SHARE * (validation is None), n_members=1)
             trainer = adapt_to_module(trainer, options, sample, trial, validation, rng)
-        saved = trainer.train(sample, split, validation, rng)
+            saved = trainer.train(sample, split, validation, rng)
         self._load_nets(saved, device, dtype)
         self.history_ = mean_history([net["history"] for net in saved])
         return FitData(

@@ -43,8 +43,8 @@ def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     check_logit_intervals(midpoint, radius)
     # Working on the last axis but one lets the stacked networks, which store
     # the rows innermost, vectorise over rows however few classes there are.
-    log_odds = _log_odds(torch.atleast_2d(midpoint).mT).mT.reshape(midpoint.shape)
-    return (log_odds - radius).sigmoid_(), (log_odds + radius).sigmoid_()
+    odds = log_odds(torch.atleast_2d(midpoint).mT).mT.reshape(midpoint.shape)
+    return (odds - radius).sigmoid_(), (odds + radius).sigmoid_()
 
 
 def predict_bounds(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,7 +91,7 @@ def check_logit_intervals(midpoint: Tensor, radius: Tensor) -> None:
         )
 
 
-def _log_odds(logits: Tensor) -> Tensor:
+def log_odds(logits: Tensor) -> Tensor:
     """Each logit minus the log-sum-exp of the others, along axis -2."""
     # Subtracting the top class from the total would cancel, so it is masked.
     top, index = logits.max(dim=-2, keepdim=True)

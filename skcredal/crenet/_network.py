@@ -38,7 +38,8 @@ class Dropout(nn.Module):
     def forward(self, units: Tensor, draw: int | None = None) -> Tensor:
         """Drop units at random in training, and else by the mask `draw`."""
         if self.training and self.rate:
-            noise = torch.empty_like(units).uniform_(generator=self.generator)
+            # Members see different rows, so one mask can serve them all.
+            noise = torch.empty_like(units[:1]).uniform_(generator=self.generator)
             return units * noise.ge_(self.rate).div_(1 - self.rate)
         return units if draw is None else units * self.masks[draw]
 

@@ -27,6 +27,7 @@ from .batches import Batch, MemberRows, Store
 from .callbacks import bare, picks_weights, reads_batch_losses
 from .plan import Plan
 from .split import Sample
+from .stopping import KeepLatest
 
 Step = dict[str, Tensor]
 
@@ -76,9 +77,10 @@ class MemberNet(NeuralNetClassifier):
         if plan.average_epochs and not is_edited:
             defaults.append(("average", hooks.MovingAverage(plan.average_epochs)))
         if plan.keep_best and not any(map(picks_weights, own)):
-            defaults.append(
-                ("keep_best", hooks.KeepBest(plan.tolerance, plan.patience))
-            )
+            keeper: hooks.Hook = hooks.KeepBest(plan.tolerance, plan.patience)
+            if plan.standard_errors:
+                keeper = KeepLatest(plan.standard_errors, plan.patience)
+            defaults.append(("keep_best", keeper))
         return [*defaults, ("head_statistics", hooks.HeadStatistics())]
 
     def get_params_for_optimizer(

@@ -75,3 +75,5 @@ class Plan:
             for pattern, group in self.parameter_groups
         )
         return replace(self, weight_decay=None, parameter_groups=groups)
+    # If positive, the rule is that of `KeepLatest`, with this many standard errors.
+    standard_errors: float = 0.0

@@ -1,4 +1,4 @@
-"""The built-in backbone."""
+"""The built-in backbone of version 0.1.0, which its saved models still use."""
 
 from collections.abc import Sequence
 from itertools import pairwise

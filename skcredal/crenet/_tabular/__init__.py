@@ -1,0 +1,1 @@
+"""The built-in networks, which take tables as they come."""
