@@ -32,9 +32,9 @@ class _Solution(NamedTuple):
     log_slope: NDArray
 
 
-def apply_linear(linear: Linear, features: Any, lever: NDArray) -> NDArray:
-    """Return the change to the log-probabilities of some rows."""
-    return features @ linear["coef"].T + linear["intercept"] + linear["slope"] * lever
+def apply_linear(linear: Linear, features: Any) -> tuple[NDArray, float]:
+    """Return the shifts of some rows, and the change to their slope."""
+    return features @ linear["coef"].T + linear["intercept"], linear["slope"]
 
 
 def sum_over_rows(values: NDArray, features: Any) -> NDArray:

@@ -1,13 +1,13 @@
 """Yes-or-no questions about one column, which trees split on and reports name."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._utils.scaling import column_quantiles
 
-_THRESHOLD_LEVELS = np.r_[0.02, np.arange(1, 16) / 16, 0.98]
+_THRESHOLD_LEVELS = np.r_[0.01, np.arange(1, 32) / 32, 0.99]
 _MOST_LEVELS = 32
 
 
@@ -18,7 +18,7 @@ class Rules(NamedTuple):
     low: NDArray
     high: NDArray
 
-    def take(self, index: NDArray) -> "Rules":
+    def take(self, index: Any) -> "Rules":
         """Return some of the rules."""
         return Rules(*(part[index] for part in self))
 

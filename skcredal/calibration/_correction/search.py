@@ -26,9 +26,10 @@ _ADDITIVE = ("all columns", "few columns")
 NAMES = (*_ADDITIVE, "kernel", "trees")
 # Probabilities are raised to this before their logarithm is corrected.
 FLOOR = 1e-12
-# If the score map is right, held-out rows favour any one correction by this many nats
-# at most once in 20 times (Markov's inequality for the likelihood ratio).
-_EVIDENCE = 3.0
+# The held-out nats that one candidate must save. In simulations with nothing to correct,
+# about 1 fit in 100 reaches them. The kernel's gain rests on two fitted factors only,
+# so it varies less by chance than those of the corrections that are fitted to errors.
+_EVIDENCE = dict.fromkeys(NAMES, 7.0) | {"kernel": 4.0}
 _MOST_CLASSES_FOR_TREES = 30
 
 
@@ -93,7 +94,7 @@ class Search:
         losses = {n: problem.losses(c.held_out) for n, c in fitted.items()}
         weights: dict[str, float] = {}
         after = before
-        if any(_is_supported(before - loss, problem.fold) for loss in losses.values()):
+        if any(_is_supported(before - losses[n], problem.fold, n) for n in losses):
             useful = [n for n, loss in losses.items() if loss.sum() < before.sum()]
             shares = _blend(problem, [fitted[name] for name in useful])
             weights = {n: float(s) for n, s in zip(useful, shares, strict=True) if s}
@@ -130,7 +131,7 @@ def results_table(rows: list[tuple[str, float, float, str]]) -> dict[str, NDArra
     return dict(zip(("name", "log_loss", "weight", "note"), columns, strict=True))
 
 
-def _is_supported(gain: NDArray, fold: NDArray) -> bool:
+def _is_supported(gain: NDArray, fold: NDArray, name: str) -> bool:
     """Say whether a gain is too large for chance, and no accident of a few folds.
 
     Rows of one group or period err together, so that they hold less evidence than
@@ -138,17 +139,14 @@ def _is_supported(gain: NDArray, fold: NDArray) -> bool:
     """
     by_fold = np.bincount(fold, gain)
     error = np.sqrt(len(by_fold)) * by_fold.std(ddof=1) if len(by_fold) > 1 else 0
-    return bool(gain.sum() > max(_EVIDENCE, error))
+    return bool(gain.sum() > max(_EVIDENCE[name], error))
 
 
 def _blend(problem: Problem, candidates: list[Candidate]) -> NDArray:
     """Return the candidates' weights, which may exceed 1 to undo their shrinkage."""
     changes = np.array([candidate.held_out for candidate in candidates])
     shares = fit_factors(problem, changes, [(0, 1.5)] * len(changes))
-    shares[shares < 0.02] = 0
-    # Together they may flatten the scores, but not reverse them.
-    slope = shares @ [candidate.term.get("slope", 0.0) for candidate in candidates]
-    return shares / max(1, -slope)
+    return np.where(shares < 0.02, 0, shares)
 
 
 def log_of(proba: NDArray, floor: float) -> NDArray:
@@ -159,30 +157,30 @@ def log_of(proba: NDArray, floor: float) -> NDArray:
 def apply_correction(correction: Correction, table: Table, proba: NDArray) -> NDArray:
     """Return the corrected probabilities of any number of rows."""
     width = 0 if sparse.issparse(table.numeric) else table.numeric.shape[1]
-    row_bytes = 8 * (
-        1000 + 8 * width + 100 * ("trees" in correction["terms"]) * proba.shape[1]
-    )
     chunks = (
         _correct(correction, table.take(rows), proba[rows])
-        for rows in row_chunks(len(proba), row_bytes)
+        for rows in row_chunks(len(proba), 32 * (256 + width + proba.shape[1]))
     )
     return stack_chunks(chunks, len(proba))
 
 
 def _correct(correction: Correction, table: Table, proba: NDArray) -> NDArray:
-    log_proba = log_of(proba, correction["floor"])
-    lever, logits = log_proba - correction["pivot"], log_proba.copy()
     features: dict[str, Any] = {}
     if correction["additive"] is not None:
         basis = additive_features(correction["additive"], table)
         features = dict.fromkeys(_ADDITIVE, basis)
     if correction["kernel"] is not None:
         features["kernel"] = kernel_features(correction["kernel"], table)
+    logits, slope = np.tile(correction["pivot"], (len(proba), 1)), np.ones(1)
     term: Any
     for name, term in correction["terms"].items():
-        if name == "trees":
-            change = apply_trees(term, table, log_proba, lever)
-        else:
-            change = apply_linear(term, features[name], lever)
-        logits += correction["weights"][name] * change
-    return clip_proba(softmax(logits))
+        shift, turn = (
+            apply_linear(term, features[name])
+            if name in features
+            else apply_trees(term, table)
+        )
+        logits += correction["weights"][name] * shift
+        slope = slope + correction["weights"][name] * turn
+    # Together the corrections may flatten the scores, but not reverse them.
+    lever = log_of(proba, correction["floor"]) - correction["pivot"]
+    return clip_proba(softmax(logits + np.maximum(slope, 0) * lever))

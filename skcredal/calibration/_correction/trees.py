@@ -1,9 +1,13 @@
-"""Small boosted trees on the features and the score, which find interactions.
+"""Small boosted trees, which find steps and interactions.
 
 scikit-learn's histogram boosting cannot start from given scores, and its fitted trees
 are private. These trees ask the same question throughout a level, so that a level is
-one matrix product and the model is a few arrays. A leaf shifts each class and changes
-the slope, since a classifier can be overconfident in one segment only.
+one matrix product and the model is a few arrays.
+
+The score enters through the leaves, each of which shifts the classes and changes the
+slope: a classifier can be overconfident in one segment only. Splitting on the score
+would leak labels. Among rows with equal features, an out-of-fold score is lowest in the
+fold that holds the most positives, and trees learn that.
 """
 
 from typing import TypedDict
@@ -16,12 +20,14 @@ from .problem import Candidate, Problem, slope_curvature
 from .rules import Rules, candidate_rules, rule_values
 
 _DEPTH = 3
-_LEARNING_RATE = 0.3
+_LEARNING_RATE = 0.4
 _LEAF_PENALTY = 10.0
-_MAX_TREES = 100
-_PATIENCE = 6
-# Each tree chooses among this many random rules, by about this many random rows.
-_RULES_TRIED = 128
+# A few confident mistakes make a huge Newton step, which would overshoot.
+_LARGEST_SHIFT, _LARGEST_TURN = 0.5, 0.15
+_MAX_TREES = 60
+_PATIENCE = 4
+# Each tree chooses among this many random rules, by about this many rows.
+_RULES_TRIED = 256
 _ROWS_SEARCHED = 20_000
 
 
@@ -34,47 +40,46 @@ class Trees(TypedDict):
     leaves: NDArray
 
 
-def _inputs(table: Table, log_proba: NDArray) -> NDArray:
-    """Put the score before the features: the log-odds, or the top log-probability."""
-    if log_proba.shape[1] == 2:
-        score = log_proba[:, 1] - log_proba[:, 0]
-    else:
-        score = log_proba.max(axis=1)
-    # Rounding keeps a row that lies on a threshold on the same side in every batch.
-    return rule_values(np.column_stack([score.round(6), table.numeric]), table.codes)
+def _leaf_index(answers: NDArray) -> NDArray:
+    """Read answers of shape (n_trees, depth, n_rows) as binary numbers."""
+    return np.einsum("tdn,d->tn", answers, 2 ** np.arange(answers.shape[1]))
 
 
-def apply_trees(
-    trees: Trees, table: Table, log_proba: NDArray, lever: NDArray
-) -> NDArray:
-    """Return the change to the log-probabilities of some rows."""
+def apply_trees(trees: Trees, table: Table) -> tuple[NDArray, NDArray]:
+    """Return the shifts of some rows, and the changes to their slopes as a column."""
     rules = Rules(trees["column"], trees["low"], trees["high"])
-    answers = rules.ask(_inputs(table, log_proba))
-    leaf = np.einsum("tdn,d->tn", answers, 2 ** np.arange(answers.shape[1])[::-1])
-    total = trees["leaves"][np.arange(len(leaf))[:, None], leaf].sum(axis=0)
-    return total[:, :-1] + total[:, -1:] * lever
+    total = np.zeros((len(table.codes), trees["leaves"].shape[2]))
+    reached = _leaf_index(rules.ask(rule_values(*table)))
+    for leaves, leaf in zip(trees["leaves"], reached, strict=True):
+        total += leaves[leaf]
+    return total[:, :-1], np.maximum(total[:, -1:], -1)
 
 
 def search_trees(
     problem: Problem, table: Table, rng: np.random.RandomState
 ) -> Candidate | None:
     """Boost until the held-out loss stops falling; None if no column varies."""
-    values = _inputs(table, problem.log_proba)
-    rules = candidate_rules(values, table.numeric.shape[1] + 1, problem.weight)
+    values = rule_values(*table)
+    rules = candidate_rules(values, table.numeric.shape[1], problem.weight)
     if not len(rules.column):
         return None
-    change = np.zeros((problem.n_fits, *problem.scores.shape), dtype=problem.dtype)
-    grown, least, n_trees, best = [], np.inf, 0, np.empty(0)
+    shape = (problem.n_fits, problem.n_classes + 1, problem.n_rows)
+    total = np.zeros(shape, dtype=problem.dtype)
+    change = total[:, :-1]
+    stride = max(problem.n_rows // _ROWS_SEARCHED, 1)
+    grown: list[tuple] = []
+    least, n_trees, best = np.inf, 0, np.empty(0)
     while len(grown) < min(n_trees + _PATIENCE, _MAX_TREES):
         derivatives = _derivatives(problem, change)
         tried = rules.take(rng.permutation(len(rules.column))[:_RULES_TRIED])
-        rows = slice(None)
-        if (stride := problem.n_rows // _ROWS_SEARCHED) > 1:
-            rows = slice(rng.randint(stride), None, stride)
+        # The last rule holds for every row, so choosing it splits nothing.
+        tried = Rules(*map(np.append, tried, (0, -np.inf, np.inf)))
+        rows = slice(len(grown) % stride, None, stride)
         chosen = tried.take(_choose(derivatives[..., rows], tried.ask(values[:, rows])))
-        leaves = _add_tree(problem, derivatives, chosen.ask(values), change)
-        grown.append((*chosen.take(np.array(-1)), leaves))
+        leaves = _add_tree(derivatives, _leaf_index(chosen.ask(values)), total)
+        grown.append((*chosen.take(-1), leaves))
 
+        change = total[:, :-1] + np.maximum(total[:, -1:], -1) * problem.lever
         held_out = problem.held_out(change)
         if (loss := problem.losses(held_out).sum()) < least:
             least, n_trees, best = loss, len(grown), held_out
@@ -86,11 +91,12 @@ def search_trees(
 def _derivatives(problem: Problem, change: NDArray) -> NDArray:
     """Return residuals and curvatures, as (n_fits, 2, n_classes + 1, n_rows)."""
     _, proba = problem.evaluate(change)
-    out = np.empty((len(proba), 2, problem.n_classes + 1, problem.n_rows), proba.dtype)
+    n_classes = problem.n_classes
+    out = np.empty((len(proba), 2, n_classes + 1, problem.n_rows), proba.dtype)
     out[:, 0, :-1] = problem.labels - proba
     out[:, 0, -1] = np.einsum("fkn,kn->fn", out[:, 0, :-1], problem.lever)
     # All classes step at once, which Friedman's factor K / (K - 1) allows for.
-    out[:, 1, :-1] = proba * (1 - proba) * (problem.n_classes / (problem.n_classes - 1))
+    out[:, 1, :-1] = proba * (1 - proba) * (n_classes / (n_classes - 1))
     out[:, 1, -1] = slope_curvature(proba, problem.lever)
     out *= problem.fit_weight[:, None, None]
     return out
@@ -98,39 +104,39 @@ def _derivatives(problem: Problem, change: NDArray) -> NDArray:
 
 def _choose(derivatives: NDArray, answers: NDArray) -> NDArray:
     """Return the best rule for each fit and level, as (n_fits, depth)."""
-    n_fits, n_rows = len(derivatives), answers.shape[1]
-    # The last column, which every row answers with yes, gives each leaf's total.
-    yes = np.ones((n_rows, len(answers) + 1), dtype=derivatives.dtype)
-    yes[:, :-1] = answers.T
-    chosen = np.empty((n_fits, _DEPTH), dtype=np.intp)
+    n_fits, _, n_outputs, n_rows = derivatives.shape
+    yes = answers.astype(derivatives.dtype).T
+    chosen = np.full((n_fits, _DEPTH), len(answers) - 1)
     for fit, own in enumerate(derivatives):
         parts, members = own.reshape(-1, n_rows), np.ones((1, n_rows), dtype=bool)
         for level in range(_DEPTH):
             sums = (members[:, None] * parts).reshape(-1, n_rows) @ yes
-            sums = sums.reshape(len(members), 2, -1, yes.shape[1])
-            gain = sum(
-                (side[:, 0] ** 2 / (side[:, 1] + _LEAF_PENALTY)).sum(axis=(0, 1))
-                for side in (sums[..., :-1], sums[..., -1:] - sums[..., :-1])
+            sums = sums.reshape(len(members), 2, n_outputs, -1)
+            gain = np.sum(
+                [
+                    side[:, 0] ** 2 / (side[:, 1] + _LEAF_PENALTY)
+                    for side in (sums, sums[..., -1:] - sums)
+                ],
+                axis=(0, 1, 2),
             )
+            # By chance the gain is chi-squared, with a degree for each new value.
+            by_chance = 2 * len(members) * (n_outputs - 1) + np.log(len(answers))
+            if level and gain.max() - gain[-1] < by_chance:
+                break
             # Rules that split alike tie, and rounding must not pick among them.
-            chosen[fit, level] = np.argmax(gain >= np.max(gain) * (1 - 1e-6))
+            chosen[fit, level] = np.argmax(gain >= gain.max() * (1 - 1e-6))
             answer = answers[chosen[fit, level]]
             members = np.concatenate([members & answer, members & ~answer])
     return chosen
 
 
-def _add_tree(
-    problem: Problem, derivatives: NDArray, answers: NDArray, change: NDArray
-) -> NDArray:
-    """Add a Newton step in each leaf to `change`, and return the last fit's leaves."""
-    leaf = np.einsum("fdn,d->fn", answers, 2 ** np.arange(_DEPTH)[::-1])
+def _add_tree(derivatives: NDArray, leaf: NDArray, total: NDArray) -> NDArray:
+    """Add a Newton step in each leaf to `total`, and return the last fit's leaves."""
     for fit, own in enumerate(derivatives):
-        members = (leaf[fit] == np.arange(2**_DEPTH)[:, None]).astype(change.dtype)
+        members = (leaf[fit] == np.arange(2**_DEPTH)[:, None]).astype(total.dtype)
         residual, curvature = own @ members.T
         step = _LEARNING_RATE * residual / (curvature + _LEAF_PENALTY)
-        # Few confident mistakes make a huge Newton step, which would overshoot.
-        step = step.clip(-0.5, 0.5)
-        step[-1] = step[-1].clip(-0.15, 0.15)
-        by_row = step @ members
-        change[fit] += by_row[:-1] + by_row[-1] * problem.lever
+        step[:-1] = step[:-1].clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
+        step[-1] = step[-1].clip(-_LARGEST_TURN, _LARGEST_TURN)
+        total[fit] += step @ members
     return step.T.astype(np.float64)
