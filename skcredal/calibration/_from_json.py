@@ -67,9 +67,9 @@ class _Decoder:
         source = model.estimator
         if fields["is_logits"] != (source == "logits"):
             raise ValueError("is_logits contradicts the estimator")
+        least = 0 if fields["is_logits"] else BASE_TOLERANCE
+        check_numbers("tolerance", fields["tolerance"], (), (least, 1e9))
         if isinstance(source, str):
-            least = 0 if fields["is_logits"] else BASE_TOLERANCE
-            check_numbers("tolerance", fields["tolerance"], (), (least, 1e9))
             model.classes = columns.tolist()
         else:
             check_is_fitted(source)
@@ -106,6 +106,8 @@ def _probe(model: BaseCalibrator) -> None:
     scores = reader.read(logits if reader.is_logits else softmax(logits))
     with np.errstate(all="raise", under="ignore"):
         proba = model._apply_map(scores)
+        if model._has_intervals:
+            model._apply_intervals(scores[-2:], proba[-2:])
     if (
         proba.shape != logits.shape
         or proba.min() < 0

@@ -42,14 +42,18 @@ def _points(
     return tuple(np.append(*pair) for pair in zip(first, points, strict=True))
 
 
-def _steps(score: NDArray, total: NDArray, positive: NDArray) -> tuple[NDArray, NDArray]:
+def _steps(
+    score: NDArray, total: NDArray, positive: NDArray
+) -> tuple[NDArray, NDArray]:
     """Return the edges between the blocks of the regression, and their values."""
     fit = isotonic_regression(positive / total, weights=total)
     starts = fit.blocks[:-1]
     return (score[starts[1:] - 1] + score[starts[1:]]) / 2, np.clip(fit.x[starts], 0, 1)
 
 
-def _centers(score: NDArray, total: NDArray, positive: NDArray) -> tuple[NDArray, NDArray]:
+def _centers(
+    score: NDArray, total: NDArray, positive: NDArray
+) -> tuple[NDArray, NDArray]:
     """Return the mean score of each block, and its strictly rising value."""
     moment = score * total
     padded = total.copy()

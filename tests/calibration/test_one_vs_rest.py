@@ -170,6 +170,28 @@ def test_linear_isotonic_keeps_rank_and_passes_through_the_blocks(seed):
     assert_allclose(second(model, centers), np.unique(steps), atol=1e-8)
 
 
+@given(seeds, st.booleans(), st.booleans())
+def test_isotonic_of_rare_positives_equals_scikit_learn(seed, is_weighted, is_tied):
+    """Most negatives lie below every positive, as with many classes."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(300) < 8
+    score = rng.normal(size=300) + np.where(y, 1 + rng.exponential(size=300), -1)
+    score = score.round(1) if is_tied else score
+    weight = rng.uniform(0.5, 2, 300) if is_weighted else np.ones(300)
+    step = sc.IsotonicCalibration("logits", interpolation="step").fit(score, y, weight)
+    expected = IsotonicRegression().fit_transform(score, y, sample_weight=weight)
+    assert_allclose(second(step, score), expected, atol=1e-12)
+
+    # The linear map adds half a contrary row at each end, and joins the blocks' means.
+    padded = np.r_[score, score.min(), score.max()], np.r_[y, 1, 0]
+    fit = IsotonicRegression().fit(*padded, np.r_[weight, 0.5, 0.5]).predict(score)
+    values, block = np.unique(fit.round(12), return_inverse=True)
+    centers = np.bincount(block, weight * score) / np.bincount(block, weight)
+    linear = sc.IsotonicCalibration("logits").fit(score, y, weight)
+    assert_allclose(linear.values_[0], values, atol=1e-11)
+    assert_allclose(linear.thresholds_[0], centers, atol=1e-9)
+
+
 def test_all_zero_row_falls_back_to_the_raw_probabilities():
     model = sc.IsotonicCalibration("probabilities", interpolation="step")
     model.fit(np.eye(3).repeat(3, axis=0), np.arange(3).repeat(3))

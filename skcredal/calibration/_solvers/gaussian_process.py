@@ -76,6 +76,15 @@ class GridData:
         return features, np.vstack([residual, residual])
 
 
+def _covariance_factor(curvature: NDArray) -> NDArray:
+    """Return a factor of ``inverse(I + curvature)``.
+
+    Under a large total weight, rounding leaves the inverse itself indefinite.
+    """
+    precision = np.eye(len(curvature)) + curvature
+    return np.linalg.inv(np.linalg.cholesky(precision)).T
+
+
 class Evaluation(NamedTuple):
     """The data's terms of the objective at one `mean`."""
 
@@ -96,7 +105,8 @@ class Evaluation(NamedTuple):
         return float(self.log_likelihood - (spread + divergence) / 2)
 
     def best_covariance(self) -> NDArray:
-        return np.linalg.inv(np.eye(len(self.cost)) + self.cost)
+        factor = _covariance_factor(self.cost)
+        return factor @ factor.T
 
 
 def evaluate(
@@ -236,7 +246,7 @@ def maximize(data: GridData, is_full: bool, start: Posterior) -> Posterior:
     tables = data.tables(len(eye) - data.has_intercept, start.length_scale)
     features, residual = (start.amplitude * table for table in tables)
     first = evaluate(data, features, residual, is_full, start.mean)
-    axes = np.linalg.cholesky(np.linalg.inv(first.hessian + eye))
+    axes = _covariance_factor(first.hessian)
     visited = {}
 
     def loss(offset: NDArray) -> tuple[float, NDArray]:

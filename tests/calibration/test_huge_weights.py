@@ -1,0 +1,56 @@
+"""Survey weights: far from whole numbers, and far above the number of rows."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import skcredal as sc
+from skcredal.calibration import from_json
+from tests.estimators import CALIBRATORS, name_of
+from tests.scores import make_logits
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+def fit(model, logits, y, weight):
+    with pytest.warns(UserWarning, match="Weights are counts"):
+        return model.fit(logits, y, weight)
+
+
+@pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
+@pytest.mark.parametrize(("K", "exponents"), [(2, (11, 12)), (3, (0, 12))])
+def test_every_map_warns_and_gives_probabilities(cls, K, exponents):
+    logits, y = make_logits(400, K)
+    weight = 10 ** np.random.default_rng(0).uniform(*exponents, 200)
+    model = fit(cls("logits", cv=2), logits[:200], y[:200], weight)
+    proba = from_json(model.to_json()).predict_proba(logits)
+    assert proba.min() >= 0
+    assert_allclose(proba.sum(axis=1), 1)
+    assert model.score(logits[:200], y[:200], weight) > 1.2 / K
+
+
+@pytest.mark.parametrize(
+    "cls",
+    [sc.VennAbers, sc.BayesianBinning, sc.IMaxBinning, sc.IsotonicCalibration],
+    ids=name_of,
+)
+def test_a_total_weight_that_absorbs_one_row(cls):
+    logits, y = make_logits(20_000, 2, temperature=1)
+    weight = np.random.default_rng(0).uniform(1e12, 3e12, len(y))
+    model = fit(cls("logits"), logits, y, weight)
+    error = model.predict_proba(logits)[:, 1] - expit(logits[:, 1] - logits[:, 0])
+    assert np.abs(error).mean() < 0.1
+
+
+def test_bbq_takes_its_bins_from_the_rows_at_hand():
+    logits, y = make_logits(200, 2)
+    tracemalloc.start()
+    try:
+        fit(sc.BayesianBinning("logits"), logits, y, np.full(200, 1e12))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 100e6
