@@ -5,19 +5,27 @@ from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
 from .._utils.chunks import stack_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
+from ..credal._bounds import mix_with_vacuous
+from ..novelty._percentiles import percentile, vacuous_share
+from ..novelty._sample import draw_sample
 from ._architecture import Architecture
 from ._base import BaseNetworkEnsemble
-from ._custom.rows import identities, is_container
-from ._distance import NoveltyScorer, Views, choose_reference_rows, fit_reference, widen
 from ._docs import fill_docstring
 from ._fitting import FitData
 from ._interval import log_odds, predict_bounds
+from ._legacy_distance import legacy_vacuous_share
 from ._loss import CreNetLoss
+from ._network import Activations
+from ._novelty import Novelty, Views, fit_novelty, novelty_scores
+from ._tabular.rows import unpack
 
 
 @fill_docstring
@@ -45,7 +53,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
         Whether to widen the set with a row's distance from the training data,
         until it holds every distribution. Networks tend to agree far from their
         data, so without this a strange row can look certain. It changes neither
-        `predict` nor `predict_proba`.
+        `predict` nor `predict_proba`, and it provides `predict_novelty`. The fitted
+        model then holds up to 10,000 training rows, rescaled.
     decision : {"probability", "maximin", "maximax"}, default="probability"
         `predict` takes the class with the highest probability, the highest
         averaged lower bound or the highest averaged upper bound.
@@ -89,6 +98,10 @@ class CreNetClassifier(BaseNetworkEnsemble):
         "distance_aware": ["boolean"],
         "decision": [StrOptions({"probability", "maximin", "maximax"})],
     }
+
+    _novelty: Novelty | None = None
+    # What models from version 0.1.0 hold instead.
+    _reference: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -152,19 +165,64 @@ class CreNetClassifier(BaseNetworkEnsemble):
         return CreNetLoss(self.delta)
 
     def _finish_fit(self, data: FitData) -> None:
-        X = data.X
-
-        def embed(index: np.ndarray) -> Iterator[Views]:
-            for chunk in self._architecture.chunks(len(index)):
-                yield self._forward(X[index[chunk]]).views()
-
-        self._reference, skip = None, None
+        X, schema = data.X, self._architecture.schema
+        self._novelty = self._reference = scores = None
         if self.distance_aware:
-            keys = identities(X)[:, None] if is_container(X) else X
-            chosen, skip = choose_reference_rows(keys, data.rows)
-            self._reference = fit_reference(embed, chosen, scaled=self.module is None)
-        parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, skip))
+            rng = check_random_state(self.random_state)
+            self._novelty, scores = fit_novelty(
+                lambda rows: self._views_of(X, rows),
+                None if schema is None else (unpack(X, schema), schema),
+                draw_sample(
+                    data.identity, data.y, data.sample_weight, data.groups, rng
+                ),
+                data.held_out,
+            )
+        parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, scores))
         self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T
+
+    def _has_novelty(self) -> bool:
+        if not self.distance_aware:
+            raise AttributeError("predict_novelty needs distance_aware=True.")
+        if hasattr(self, "nets_") and self._novelty is None:
+            raise AttributeError(
+                "This model was fitted with distance_aware=False, or by version 0.1.0. "
+                "Fit it again to use predict_novelty."
+            )
+        return True
+
+    @available_if(_has_novelty)
+    def predict_novelty(self, X: ArrayLike) -> np.ndarray:
+        """Predict how unfamiliar each row is.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            Rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The share of familiar rows that are less novel, so a cut at 0.95 flags 5%
+            of new familiar rows. It keeps rising towards 1 beyond the last of them.
+        """
+        rows, kept = self._check_new_rows(X), self._novelty
+        assert kept is not None
+        chunks = (rows[chunk] for chunk in self._architecture.chunks(rows.shape[0]))
+        views = (self._views(chunk, self._forward(chunk)) for chunk in chunks)
+        scores = stack_chunks((novelty_scores(kept, v) for v in views), rows.shape[0])
+        return percentile(kept["scale"], scores)
+
+    def _views(self, X: Any, activations: Activations) -> Views:
+        """Give validated rows as their novelty is measured."""
+        design, (inputs, features) = self._architecture, activations.views()
+        if design.schema is not None:
+            return Views(unpack(X, design.schema), features)
+        return Views(None if design.integers or design.input_keys else inputs, features)
+
+    def _views_of(self, X: Any, rows: np.ndarray) -> Iterator[Views]:
+        for chunk in self._architecture.chunks(len(rows)):
+            part = X[rows[chunk]]
+            yield self._views(part, self._forward(part))
 
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):
@@ -182,27 +240,27 @@ class CreNetClassifier(BaseNetworkEnsemble):
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
         return self._sets(self._check_new_rows(X))
 
-    def _sets(self, X: Any, skip: np.ndarray | None = None) -> Iterator[CredalSet]:
-        """Yield the sets; rows marked in `skip` ignore their nearest neighbour."""
-        scorer = None
-        if self.distance_aware and self._reference is not None:
-            scorer = NoveltyScorer(self._reference)
+    def _sets(self, X: Any, scores: np.ndarray | None = None) -> Iterator[CredalSet]:
+        """Yield the sets. Training rows come with the `scores` of their novelty."""
         for rows in self._architecture.chunks(X.shape[0]):
-            activations = self._forward(X[rows])
+            chunk = X[rows]
+            activations = self._forward(chunk)
             sets = _combine(activations.output, self.credal_set, self._architecture)
-            if scorer is not None:
-                own = np.False_ if skip is None else skip[rows]
-                novelty = scorer(activations.views(), own)
-                bounds = widen(sets.lower, sets.upper, novelty, scorer.reference)
-                sets = CredalSet._from_valid(*bounds)
-            yield sets
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("_reference") is not None:
-            # Version 0.1.0 did not store these.
-            constants = {"midpoint": 1.2, "steepness": 4.0}
-            state = state | {"_reference": constants | state["_reference"]}
-        super().__setstate__(state)
+            if self.distance_aware and self._novelty is not None:
+                if scores is None:
+                    own = novelty_scores(self._novelty, self._views(chunk, activations))
+                else:
+                    own = scores[rows]
+                share = vacuous_share(self._novelty["scale"], own, sets.upper)
+            elif self.distance_aware and self._reference is not None:
+                views = activations.views()
+                share = legacy_vacuous_share(self._reference, views, sets.upper)
+            else:
+                yield sets
+                continue
+            yield CredalSet._from_valid(
+                *mix_with_vacuous(sets.lower, sets.upper, share)
+            )
 
 
 def _combine(output: list[Tensor], rule: str, design: Architecture) -> CredalSet:

@@ -41,17 +41,13 @@ class FitData(NamedTuple):
 
     X: Any
     y: np.ndarray
-    weight: np.ndarray | None
-    # The indices of the rows that have weight.
-    rows: np.ndarray
-    # Rows share a number if they are copies, or in one of the user's groups.
-    groups: np.ndarray
-    # Each row's fold, or -1, and the indices of the rows that each member held out.
-    fold: np.ndarray
-    held_out: list[np.ndarray]
-    validation: Sample | None
     # The weights as the user gave them, without `class_weight`.
     sample_weight: np.ndarray | None
+    # Rows share a number if they are copies, and if they are in one of the groups.
+    identity: np.ndarray
+    groups: np.ndarray | None
+    # The indices of the rows that each member held out.
+    held_out: list[np.ndarray]
 
 
 class NetworkFitting(NetworkState):
@@ -124,8 +120,9 @@ class NetworkFitting(NetworkState):
             self.n_jobs,
             self.verbose,
         )
+        identity = identities(X)
         split_by = partial(
-            split_rows, sample, identities(X), groups, merge=one_batch, rng=rng
+            split_rows, sample, identity, groups, merge=one_batch, rng=rng
         )
         split = split_by(share=plan.validation_share, n_members=self.n_members)
         if self.module is None:
@@ -139,15 +136,8 @@ class NetworkFitting(NetworkState):
             saved = trainer.train(sample, split, validation, rng)
         self._load_nets(saved, device, dtype)
         self.history_ = mean_history([net["history"] for net in saved])
-        return FitData(
-            *sample,
-            sample.rows,
-            split.groups,
-            split.fold,
-            split.held_out,
-            validation,
-            check_sample_weight(sample_weight, len(sample.y), counts=False),
-        )
+        weight = check_sample_weight(sample_weight, len(sample.y), counts=False)
+        return FitData(X, sample.y, weight, identity, groups, split.held_out)
 
     def _read_sample(
         self, X: Any, y: Any, sample_weight: Any

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from .._utils.chunks import row_chunks
 from .._utils.table import Table, TableSchema
 from ..novelty._neighbours import Projection, fit_projection, project
 from ..novelty._percentiles import Scale, combine, fit_scale, rank_gap
@@ -56,8 +55,8 @@ class Views(NamedTuple):
     features: NDArray
 
 
-# Gives the views of the training rows at some positions.
-View = Callable[[NDArray], Views]
+# Yields the views of the training rows at some positions, a chunk at a time.
+View = Callable[[NDArray], Iterator[Views]]
 
 
 class Novelty(TypedDict):
@@ -84,17 +83,16 @@ def fit_novelty(
     each member, the rows that it did not train on.
     """
     n_rows, labels = len(sample.rows), sample.labels
-    width = view(sample.rows[:1]).features.shape[1]
+    width = next(view(sample.rows[:1])).features.shape[1]
     n_axis_rows = np.clip(min(n_rows // 3, 2**22 // width), _N_COMPONENTS, _AXIS_ROWS)
-    some = view(sample.rows[spread_out(n_rows, n_axis_rows)]).features
+    some = _features(view, sample.rows[spread_out(n_rows, n_axis_rows)])
     projection = fit_projection(some, _N_COMPONENTS)
-    chunks = (view(sample.rows[rows]) for rows in row_chunks(n_rows, 8 * width))
-    points = np.vstack([project(views.features, projection) for views in chunks])
+    points = np.vstack([project(v.features, projection) for v in view(sample.rows)])
     space, without_own = (None, None) if table is None else fit_space(*table, sample)
 
     def place(rows: NDArray) -> Any:
         if table is None:
-            return _inputs(None, view(rows), projection)
+            return np.vstack([_inputs(None, v, projection) for v in view(rows)])
         return coordinates(space, table[0].take(rows))
 
     input_projection, inputs, is_seen = place_sample(place, sample, _N_COMPONENTS)
@@ -136,9 +134,15 @@ def _split(kept: Novelty, views: Views) -> Iterator[tuple[slice, Views]]:
 def _own_chunks(
     kept: Novelty, view: View, sample: Sample, rows: NDArray
 ) -> Iterator[tuple[Views, Own]]:
-    for batch in row_chunks(len(rows), 8 * len(kept["projection"]["centre"])):
-        for chunk, views in _split(kept, view(rows[batch])):
-            yield views, own_rows(sample, rows[batch][chunk])
+    start = 0
+    for batch in view(rows):
+        for chunk, views in _split(kept, batch):
+            yield views, own_rows(sample, rows[start:][chunk])
+        start += len(batch.features)
+
+
+def _features(view: View, rows: NDArray) -> NDArray:
+    return np.vstack([views.features for views in view(rows)])
 
 
 def _inputs(space: Space | None, views: Views, projection: Projection) -> Any:
@@ -186,7 +190,7 @@ def _training_gap(
 
     own = _own_chunks(kept, view, sample, rows[queries])
     skipped = np.vstack([_measure_inputs(kept, *c).skipped[:, used] for c in own])
-    features = view(rows).features - kept["projection"]["centre"]
+    features = _features(view, rows) - kept["projection"]["centre"]
     is_unseen = is_out[:, queries]
     is_seen = ~is_unseen & (np.roll(is_unseen, 1, axis=0) | (len(held_out) == 1))
     seen, unseen = [], []

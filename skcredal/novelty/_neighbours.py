@@ -40,7 +40,8 @@ def fit_projection(points: NDArray, n_components: int) -> Projection:
         points - centre, n_components, n_iter=2, random_state=0
     )
     # Axes past the rank of the rows would be set by rounding errors.
-    axes = np.ascontiguousarray(axes[lengths > 1e-6 * lengths[0]].T)
+    rank = max(np.count_nonzero(lengths > 1e-6 * lengths[0]), 1)
+    axes = np.ascontiguousarray(axes[:rank].T)
     return Projection(centre=centre, axes=axes)
 
 

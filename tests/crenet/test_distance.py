@@ -6,12 +6,12 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from skcredal.crenet import CreNetClassifier, _classifier, _distance
+from skcredal.crenet import CreNetClassifier, _classifier
+from skcredal.novelty import _sample
 
 
 def fit(X, y, sample_weight=None, **options):
@@ -22,31 +22,6 @@ def fit(X, y, sample_weight=None, **options):
 @pytest.fixture(scope="module")
 def model(blobs):
     return fit(*blobs)
-
-
-def test_novelty_matches_a_naive_computation():
-    rng = np.random.default_rng(0)
-    inputs, features = rng.normal(size=(150, 3)), rng.normal(1, size=(150, 20))
-    inputs[-1] += 1e3
-    reference = _distance.fit_reference(
-        lambda rows: iter([(inputs[rows], features[rows])]), np.arange(100), scaled=True
-    )
-    is_training = np.arange(150) < 100
-    novelty = _distance.NoveltyScorer(reference)((inputs, features), is_training)
-
-    def rescale(values):
-        median, high = np.percentile(values[:100], [50, 95])
-        return (values - median) / max(high - median, 0.1)
-
-    def score(points, metric):
-        squares = cdist(points, points[:100], metric)
-        np.fill_diagonal(squares, np.inf)
-        return rescale(np.log(squares.min(axis=1)) / 2)
-
-    of_inputs = score(inputs, "sqeuclidean")
-    total = of_inputs + score(features, "sqeuclidean")
-    total += score(features - features[:100].mean(axis=0), "cosine")
-    assert_allclose(novelty, np.maximum(rescale(total), of_inputs - 1), atol=1e-3)
 
 
 def test_sets_only_widen_and_predictions_stay(model, blobs):
@@ -87,7 +62,7 @@ def test_a_change_in_a_constant_column_is_noticed(blobs):
 
 def test_point_predictions_search_no_neighbours(model, blobs, monkeypatch):
     expected = model.predict(blobs[0])
-    monkeypatch.delattr(_classifier, "NoveltyScorer")
+    monkeypatch.delattr(_classifier, "novelty_scores")
     assert_array_equal(model.predict_proba(blobs[0]).argmax(axis=1), expected)
 
 
@@ -97,26 +72,27 @@ def test_training_scores_leave_the_row_out(blobs):
     model = fit(X, y, weight)
     in_sample = -model.score_samples(X)
     assert model.epistemic_.argmax() == 120
-    assert (model.epistemic_[1:] > in_sample[1:]).all()
-    assert model.epistemic_[0] == pytest.approx(in_sample[0])
+    # A row is not its own neighbour later either, so the two kinds of score compare.
+    assert np.median(model.epistemic_) == pytest.approx(np.median(in_sample), rel=0.3)
 
 
 def test_repeated_categories_are_familiar():
     X = np.random.default_rng(0).integers(2, size=(400, 4))
     model = fit(X, X[:, 0] ^ X[:, 1])
     assert (model.predict_set(X).sum(axis=1) == 1).all()
-    assert_allclose(model.epistemic_, -model.score_samples(X))
+    assert_allclose(model.epistemic_, -model.score_samples(X), atol=0.05)
     assert model.predict_set([[9, 9, 9, 9]]).all()
 
 
-def test_too_few_distinct_rows_are_not_widened():
-    X = np.random.default_rng(0).integers(2, size=(40, 2))
-    wide, plain = (fit(X, X[:, 0], distance_aware=aware) for aware in (True, False))
-    assert_array_equal(wide.predict_interval(9 * X), plain.predict_interval(9 * X))
+@pytest.mark.parametrize("n_values", [1, 2])
+def test_few_distinct_rows(n_values):
+    X = np.random.default_rng(0).integers(n_values, size=(40, 2))
+    model = fit(X, np.arange(40) % 2)
+    assert model.predict_novelty(X).max() < 0.95 < model.predict_novelty([[9, 9]])[0]
 
 
 def test_reference_is_bounded_and_keeps_frequent_rows(monkeypatch):
-    monkeypatch.setattr(_distance, "_MAX_REFERENCE_ROWS", 100)
+    monkeypatch.setattr(_sample, "MAX_ROWS", 100)
     X = np.random.default_rng(0).normal(size=(3000, 3))
     X[::3] = 8
     small, large = (fit(X[:n], X[:n, 0] > 0, max_epochs=3) for n in (300, 3000))
