@@ -51,7 +51,9 @@ def test_a_new_prior_is_told_from_noisier_features(n_classes):
     rng, target = np.random.default_rng(0), np.geomspace(1, 5, n_classes)
     options = {"lead": np.log(3 * n_classes) * 0.8, "sharpness": 3}
     reference = draw(rng, 4000, np.ones(n_classes), **options)
-    result = shift_test(*reference, draw(rng, 4000, target, **options)[1], random_state=0)
+    result = shift_test(
+        *reference, draw(rng, 4000, target, **options)[1], random_state=0
+    )
     assert result.pvalue < 0.01 < result.pvalue_beyond_prior
     assert_allclose(result.prior, target / target.sum(), atol=0.03)
     noisier = draw(rng, 4000, target, noise=1.5, **options)[1]
@@ -62,7 +64,9 @@ def test_forms_of_input_agree():
     rng, names = np.random.default_rng(0), np.array(["no", "yes"])
     (y, old), (_, new) = draw(rng, 200, [1, 1]), draw(rng, 200, [2, 3])
     expected = shift_test(y, old, new, random_state=0)
-    other = shift_test(pd.Series(names[y]), old[:, 1].tolist(), new[:, 1:], random_state=0)
+    other = shift_test(
+        pd.Series(names[y]), old[:, 1].tolist(), new[:, 1:], random_state=0
+    )
     assert_allclose(other[:2], expected[:2])
     flipped = shift_test(names[y], old[:, ::-1], new[:, ::-1], labels=names[::-1])
     assert_allclose(flipped.prior[::-1], expected.prior)
@@ -76,7 +80,9 @@ def test_scores_that_say_too_little_warn():
     assert result[:2] == (1, 1)
     assert_allclose(result.prior, [0.75, 0.25], atol=1e-3)
     with pytest.warns(UserWarning, match="so few values"):
-        assert shift_test(y, 1.0 * y, 1.0 * ~y).prior[1] == pytest.approx(0.75, abs=0.02)
+        assert shift_test(y, 1.0 * y, 1.0 * ~y).prior[1] == pytest.approx(
+            0.75, abs=0.02
+        )
 
 
 def test_a_class_that_the_reference_lacks():

@@ -13,9 +13,14 @@ from sklearn.utils import check_random_state
 from .._utils.mixture import mixture_weights
 from .._utils.numerics import round_off_noise
 from .._utils.probabilities import check_probabilities
-from .._utils.validation import describe_classes
+from .._utils.validation import (
+    check_labels,
+    check_same_length,
+    describe_classes,
+    label_codes,
+)
 from .._utils.warnings import warn
-from ..metrics._inputs import read_predictions
+from ..metrics._inputs import column_classes
 
 _N_PERMUTATIONS = 1999
 # The rows that favour one class are binned by confidence. A bin should hold about so
@@ -107,12 +112,15 @@ def shift_test(
             f"shift_test takes at most {_MOST_CLASSES} classes, got {n_classes}. Merge "
             "related classes by adding their probabilities."
         )
-    y = read_predictions(y_reference, old, labels, None).y
+    truth = check_labels(y_reference, "y_reference", warn_on_column=False)
+    check_same_length(len(old), truth, "y_reference", of="proba_reference")
+    classes = column_classes(truth, n_classes, labels)
+    y = label_codes(truth, classes, "y_reference")
     is_known = np.bincount(y, minlength=n_classes) > 0
     if not is_known.all():
         warn(
             "y_reference lacks the classes "
-            f"{describe_classes(np.asarray(labels)[~is_known])}, so their prior is 0, "
+            f"{describe_classes(classes[~is_known])}, so their prior is 0, "
             "and new rows of theirs count as a shift beyond the prior. Add rows."
         )
 

@@ -70,7 +70,11 @@ def test_a_tie_goes_to_the_first_action():
     [
         ({"costs": np.eye(2)}, ValueError, r"\(n_actions, 3\)"),
         ({"costs": [[0, 1, np.nan]]}, ValueError, "NaN"),
-        ({"costs": pd.DataFrame(np.eye(3), columns=NAMES[::-1])}, ValueError, "Reorder"),
+        (
+            {"costs": pd.DataFrame(np.eye(3), columns=NAMES[::-1])},
+            ValueError,
+            "Reorder",
+        ),
         ({"rule": "minimax"}, ValueError, "maximin"),
         ({"model": GaussianNB().fit(X, Y), "rule": "maximin"}, TypeError, "credal"),
         ({"model": LinearSVC().fit(X, Y)}, TypeError, "CalibratorCV"),
