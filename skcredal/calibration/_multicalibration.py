@@ -47,7 +47,7 @@ class Multicalibration(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator
     yet too high in one region and too low in another. This estimator fits such a
     score map, and then cross-validates corrections that depend on the features: an
     effect for each column, a smooth function of all columns, and small boosted trees
-    on the features and the score. It blends those that help. Unless held-out rows
+    that shift and rescale the scores. It blends those that help. Unless held-out rows
     clearly prefer a correction, the result is exactly that of the score map.
 
     Parameters
@@ -111,8 +111,9 @@ class Multicalibration(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator
 
     Notes
     -----
-    Boosting on the features and the score follows MCGrad (Tax et al. 2026). A model
-    whose blend includes the kernel stores 256 of its training rows, scaled.
+    Correcting by boosted trees is the idea of MCGrad. A model whose blend includes the
+    kernel stores 256 of its training rows, scaled, and one with categories stores
+    their levels.
 
     Examples
     --------

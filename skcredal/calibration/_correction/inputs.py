@@ -10,6 +10,7 @@ from sklearn.utils import get_tags, indexable
 
 from ..._meta.unwrap import nested_estimators
 from ..._meta.wrapper import is_fixed
+from ..._utils.columns import Columns, kinds_in
 from ..._utils.features import (
     column_positions,
     fit_features,
@@ -51,7 +52,15 @@ def score_positions(estimator: Any, score_columns: Any, X: Any) -> list[int] | N
             "score_columns is for precomputed scores, but estimator is a classifier. "
             'Leave it out, or pass estimator="logits" or "probabilities".'
         )
-    return column_positions(X, score_columns, "score_columns")
+    positions = column_positions(X, score_columns, "score_columns")
+    columns = Columns(take_columns(X, positions))
+    for j in np.flatnonzero(~columns.are_numbers()).tolist():
+        if other := kinds_in(columns.values(j), "score_columns") - {"number"}:
+            raise ValueError(
+                f"score_columns must hold numbers, but column {positions[j]} of X "
+                f"holds {min(other)} values. Pick the columns that hold the scores."
+            )
+    return positions
 
 
 def score_input(X: Any, positions: list[int] | None) -> Any:
@@ -114,14 +123,20 @@ def _warn_if_supervised(features: Any) -> None:
     for _, part in nested_estimators(features):
         # A target encoder keeps each row's own label out of its features.
         is_safe = is_fixed(part) or isinstance(part, TargetEncoder)
-        is_tagged = hasattr(part, "__sklearn_tags__") and not is_safe
-        if is_tagged and get_tags(part).target_tags.required:
+        if not is_safe and _learns_from_labels(part):
             warn(
                 f"features holds a {type(part).__name__}, which learns from the labels "
                 "of all rows, so the correction will look better on held-out rows than "
                 "it is. Fit it on other rows and pass it in a FrozenEstimator."
             )
             return
+
+
+def _learns_from_labels(part: Any) -> bool:
+    # The tags of SelectKBest and its like allow for a score_func that needs no labels.
+    if hasattr(part, "score_func"):
+        return True
+    return hasattr(part, "__sklearn_tags__") and get_tags(part).target_tags.required
 
 
 def squash(numeric: Any, centre: NDArray, scale: NDArray) -> Any:

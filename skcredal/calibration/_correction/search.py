@@ -26,9 +26,9 @@ _ADDITIVE = ("all columns", "few columns")
 NAMES = (*_ADDITIVE, "kernel", "trees")
 # Probabilities are raised to this before their logarithm is corrected.
 FLOOR = 1e-12
-# The held-out nats that one candidate must save. In simulations with nothing to correct,
-# about 1 fit in 100 reaches them. The kernel's gain rests on two fitted factors only,
-# so it varies less by chance than those of the corrections that are fitted to errors.
+# The held-out nats that one candidate must save, which chance rarely gives. The
+# kernel's gain rests on two fitted factors only, so it varies less by chance than those
+# of the corrections that are fitted to errors.
 _EVIDENCE = dict.fromkeys(NAMES, 7.0) | {"kernel": 4.0}
 _MOST_CLASSES_FOR_TREES = 30
 
