@@ -17,6 +17,8 @@ SUITES = (
     "network_speed",
     "growth",
     "calibration_quality",
+    "table_calibration",
+    "correction_speed",
     "small_data",
     "error_rates",
     "credal_quality",
