@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ._custom.rows import as_rows
 from ._heads import StackedHead
 from ._runtime import default_device
 from ._tensors import map_tensors
@@ -55,6 +56,10 @@ class Backbone(nn.Module, metaclass=ABCMeta):
 
     n_members: int
     out_features: int
+
+    def read(self, X: Any) -> Any:
+        """Turn the user's `X` into the rows that `encode` takes."""
+        return as_rows(X)
 
     @abstractmethod
     def encode(self, X: Any) -> np.ndarray | dict[str, np.ndarray]:

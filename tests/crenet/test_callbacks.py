@@ -9,9 +9,11 @@ from unittest import mock
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from skorch import callbacks as stock
 from torch import nn
 
@@ -185,7 +187,7 @@ def test_the_last_checkpoint_is_the_fitted_net(fit, blobs, module, tmp_path):
         assert len(history) == 4
 
 
-def test_an_interrupted_fit_resumes_on_its_schedule(fit, blobs, tmp_path):
+def test_an_interrupted_fit_resumes_on_its_schedule(fit, blobs, module, tmp_path):
     class Interrupt(stock.Callback):
         def on_epoch_end(self, net, **kwargs):
             if len(net.history) == 2:
@@ -193,12 +195,13 @@ def test_an_interrupted_fit_resumes_on_its_schedule(fit, blobs, tmp_path):
 
     saver = stock.Checkpoint(monitor=None, dirname=str(tmp_path))
     with pytest.raises(KeyboardInterrupt):
-        fit(saver, Interrupt(), module=Layers)
-    resumed = fit(saver, stock.LoadInitState(saver), module=Layers)
-    whole = fit(module=Layers)
+        fit(saver, Interrupt(), module=module)
+    resumed = fit(saver, stock.LoadInitState(saver), module=module)
+    whole = fit(module=module)
     assert_allclose(column(resumed.history_, "lr"), column(whole.history_, "lr"))
     proba = resumed.predict_proba(blobs[0])
-    assert_allclose(proba, whole.predict_proba(blobs[0]), atol=1e-5)
+    # The checkpoint of a built-in net holds the moving average of its weights.
+    assert_allclose(proba, whole.predict_proba(blobs[0]), atol=1e-5 if module else 0.02)
 
 
 def test_a_finished_fit_resumes_at_the_full_rate(fit, module, tmp_path):
@@ -207,6 +210,63 @@ def test_a_finished_fit_resumes_at_the_full_rate(fit, module, tmp_path):
     second = fit(stock.LoadInitState(saver), module=module).history_
     assert_allclose(column(second, "lr"), 2 * column(first, "lr"))
     assert second[4]["train_loss"] < first[0]["train_loss"]
+
+
+def test_callbacks_see_the_one_training_that_a_default_fit_keeps(fit, blobs, tmp_path):
+    saver = stock.TrainEndCheckpoint(dirname=str(tmp_path))
+    writer, options = mock.Mock(), {"max_epochs": "auto", "dtype": "float64"}
+    model = fit(saver, stock.TensorBoard(writer), Recorder(), **options)
+    expected = fit(**options).predict_proba(blobs[0])
+    assert_allclose(model.predict_proba(blobs[0]), expected)
+    (rows,) = records(model)
+    assert column(rows, "train_loss") == column(model.history_, "train_loss")
+    tags = [call.kwargs["tag"] for call in writer.add_scalar.mock_calls]
+    assert tags.count("Loss/train_loss") == len(rows)
+    saved = torch.load(tmp_path / "train_end_params.pt", weights_only=True)
+    torch.testing.assert_close(model.nets_[0].module_.state_dict(), saved)
+
+
+@pytest.mark.parametrize("epochs", [("auto", 2), (2, "auto")])
+def test_a_fit_resumes_with_the_recipe_of_its_checkpoint(fit, tmp_path, epochs):
+    X = np.random.default_rng(0).normal(size=(40, 4))
+    data = X, X[:, 0] + X[:, 1] > np.random.default_rng(1).logistic(size=40)
+    saver = stock.TrainEndCheckpoint(dirname=str(tmp_path))
+    first = fit(saver, data=data, max_epochs=epochs[0])
+    second = fit(stock.LoadInitState(saver), data=data, max_epochs=epochs[1])
+    recipe = "smooth" if epochs[0] == "auto" else "sharp"
+    assert first._architecture.recipe == second._architecture.recipe == recipe
+    assert second.history_[: len(first.history_)] == first.history_
+
+
+def test_a_checkpoint_of_other_layers_is_refused(fit, tmp_path):
+    saver = stock.TrainEndCheckpoint(dirname=str(tmp_path))
+    fit(saver)
+    with pytest.raises(ValueError, match="checkpoint is of other networks"):
+        fit(stock.LoadInitState(saver), hidden_layer_sizes=9)
+
+
+@pytest.mark.parametrize("kind", ["frame", "array", "sparse"])
+def test_nets_read_tables_as_the_estimator_does(fit, blobs, kind):
+    class Compare(stock.Callback):
+        def on_train_end(self, net, X, **kwargs):
+            assert_allclose(net.predict_proba(X), net.predict_proba(table))
+
+    numbers, y = blobs
+    table = np.column_stack([y + 5, numbers[:, 0]])
+    if kind == "frame":
+        table = pd.DataFrame({"city": np.array(list("abc"))[y], "age": numbers[:, 0]})
+    table = sparse.csr_array(table) if kind == "sparse" else table
+    scorers = [
+        stock.EpochScoring("neg_log_loss", name=str(cache), use_caching=cache)
+        for cache in (True, False)
+    ]
+    options = {"categorical_features": [0], "learning_rate": 0.1}
+    model = fit(*scorers, Compare(), data=(table, y), **options)
+    scores = [column(model.history_, name) for name in ("True", "False")]
+    assert_allclose(*scores, atol=1e-5)
+    net = pickle.loads(pickle.dumps(model.set_params(callbacks=None))).nets_[0]
+    assert net.partial_fit(table, y).score(table, y) > 0.95
+    assert model.score(table, y) > 0.95
 
 
 def test_a_checkpoint_of_another_layout_is_not_ignored(fit, tmp_path):

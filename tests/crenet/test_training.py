@@ -14,16 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.utils.class_weight import compute_sample_weight
-from skorch.callbacks import (
-    Callback,
-)
+from skorch.callbacks import Callback
 
 from skcredal.crenet import CreNetLoss
 from skcredal.crenet._loss import SoftmaxLoss
-from skcredal.crenet._training.batches import (
-    batch_cuts,
-    count_batches,
-)
+from skcredal.crenet._training.batches import batch_cuts, count_batches
 from skcredal.crenet._training.plan import Plan
 from skcredal.crenet._training.saving import make_net
 
@@ -144,7 +139,7 @@ def test_class_weights_are_sample_weights(make, blobs, class_weight):
 def test_weight_decay_shrinks_the_weights(make, blobs):
     def size(decay):
         network = make(weight_decay=decay).fit(*blobs).nets_[0].module_
-        return sum(p.square().sum() for p in network.backbone.parameters())
+        return sum(p.square().sum() for p in network.backbone.hidden.parameters())
 
     assert size(20.0) < size(0.0) / 2
 
@@ -166,7 +161,9 @@ def test_a_fitted_net_trains_on(make, blobs):
     X, y = blobs
     net = pickle.loads(pickle.dumps(make(max_epochs=2).fit(X, y))).nets_[0]
     before = log_loss(y, net.predict_proba(X))
+    state = torch.get_rng_state()
     net.partial_fit(X, y).partial_fit(X, y, epochs=6)
+    assert torch.equal(torch.get_rng_state(), state)
     assert net.history[:, "epoch"] == list(range(1, 11))
     assert log_loss(y, net.predict_proba(X)) < before
 

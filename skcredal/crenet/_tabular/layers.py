@@ -1,7 +1,7 @@
 """The layers of the built-in networks. Each holds all the members."""
 
 import math
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from ..._utils.table import TableSchema
 from .._heads import uniform_parameter
 from .._network import Backbone, Dropout, Inputs
 from .layout import Layout, dense_width, transform
-from .rows import unpack
+from .rows import pack, unpack
 
 
 class Layers(TypedDict):
@@ -133,6 +133,8 @@ class TableNetwork(Backbone):
         self.n_members, self.out_features = n_members, widths[-1]
         self.schema, self.layout = schema, layout
         self.is_smooth = layers["activation"] == "silu"
+        # Its name keeps the checkpoints of one recipe from loading into the other.
+        self.register_buffer(layers["activation"], torch.empty(0))
         self.numbers = self.levels = self.terms = None
         if layers["n_cosines"] and (n_numbers := len(layout["numbers"])):
             self.numbers = PeriodicEmbedding(n_members, n_numbers, layers, generator)
@@ -150,6 +152,10 @@ class TableNetwork(Backbone):
             shape = (n_draws, n_members, width)
             self.dropouts.append(Dropout(rate, shape, generator))
             fan_in = width
+
+    def read(self, X: Any) -> Any:
+        """Encode the columns of a table."""
+        return pack(X, self.schema)
 
     def encode(self, X: np.ndarray) -> dict[str, np.ndarray]:
         """Scale and encode rows from `pack`."""

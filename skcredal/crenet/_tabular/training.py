@@ -2,6 +2,7 @@
 
 import copy
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from .._interval import log_odds
 from .._network import Network, run_networks
 from .._runtime import nearest_device
 from .._training.batches import count_batches
+from .._training.callbacks import resumes
+from .._training.net import ForeignCheckpoint
 from .._training.plan import Options
 from .._training.saving import SavedNet, load_network
 from .._training.split import Sample, Split
@@ -77,6 +80,11 @@ def train_built_in(
         )
         return Candidate(design, saved, loss)
 
+    if resumes(trainer.callbacks):
+        # Only the recipe that wrote the checkpoint can load it.
+        with suppress(ForeignCheckpoint):
+            return train(SMOOTH, trainer)
+        return train(SHARP, trainer)
     is_watched = trainer.plan.keep_best and (validation or len(split.valid[0]))
     if not is_watched or not isinstance(options.max_epochs, str):
         return train(SHARP, trainer)

@@ -1,10 +1,12 @@
 """Training batches, sliced from the data without a ``DataLoader``."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn import get_config
 from skorch.dataset import Dataset
 from torch import Tensor
@@ -28,6 +30,33 @@ class Batch(tuple[Inputs, Tensor]):
         batch = super().__new__(cls, pair)
         batch.weight = weight
         return batch
+
+
+class _ReadArray(np.ndarray):
+    pass
+
+
+class _ReadMatrix(sparse.csr_array):
+    pass
+
+
+def mark_as_read(X: Any) -> Any:
+    """Mark the rows that callbacks get, so that the net does not encode them twice.
+
+    An encoded table has the shape of the user's, so only its type can tell them apart.
+    """
+    if sparse.issparse(X):
+        return _ReadMatrix(X)
+    return X.view(_ReadArray) if isinstance(X, np.ndarray) else X
+
+
+def read_rows(network: Network, X: Any) -> Any:
+    """Prepare the user's rows, or some that a callback has got from the trainer."""
+    if isinstance(X, MemberRows):
+        return X.store.sample.X[X.members[0]]
+    if isinstance(X, _ReadArray):
+        return np.asarray(X)
+    return X if isinstance(X, _ReadMatrix) else network.backbone.read(X)
 
 
 class Store:
@@ -94,11 +123,20 @@ class MemberRows(Subset[Any]):
     """
 
     def __init__(self, store: Store, members: Sequence[np.ndarray]) -> None:
-        X, y, _ = store.sample
         self.store = store
         self.members = members
         self.length = max(map(len, members))
-        super().__init__(Dataset(X, y, len(y)), members[0].tolist())
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        """All the rows of the sample."""
+        X, y, _ = self.store.sample
+        return Dataset(mark_as_read(X), y, len(y))
+
+    @cached_property
+    def indices(self) -> list[int]:
+        """The first member's rows."""
+        return list(self.members[0].tolist())
 
     def __len__(self) -> int:
         return self.length

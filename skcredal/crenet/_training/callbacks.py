@@ -88,6 +88,16 @@ def reads_batch_losses(callback: Any) -> bool:
     return is_logger or isinstance(callback, stock.ProgressBar)
 
 
+def resumes(callbacks: Sequence[Any]) -> bool:
+    """Tell whether a `LoadInitState` will find a checkpoint to start from."""
+    return any(
+        _is_saved(callback.checkpoint, tag)
+        for callback in bare(callbacks)
+        if isinstance(callback, stock.LoadInitState)
+        for tag in ("", "member1")
+    )
+
+
 def copy_callbacks(
     callbacks: Sequence[Any], network: Network, member: int, n_nets: int
 ) -> list[Any]:
@@ -167,15 +177,17 @@ def _tag_files(checkpoint: Any, tag: str) -> None:
         setattr(checkpoint, name, _tagged(target, tag))
 
 
+def _is_saved(checkpoint: Any, tag: str) -> bool:
+    names = (n for n in _files(checkpoint).values() if isinstance(n, str | os.PathLike))
+    paths = (f"{checkpoint.fn_prefix}{_tagged(name, tag)}" for name in names)
+    return any(os.path.exists(os.path.join(checkpoint.dirname, p)) for p in paths)
+
+
 def _check_layout(checkpoint: Any, tag: str) -> None:
     """Refuse to start afresh beside a checkpoint of stacked members, or the reverse."""
-
-    def exists(tag: str) -> bool:
-        names = (name for name in _files(checkpoint).values() if isinstance(name, str))
-        paths = (checkpoint.fn_prefix + _tagged(name, tag) for name in names)
-        return any(os.path.exists(os.path.join(checkpoint.dirname, p)) for p in paths)
-
-    if not exists(tag) and exists("" if tag else "member1"):
+    if not _is_saved(checkpoint, tag) and _is_saved(
+        checkpoint, "" if tag else "member1"
+    ):
         found, wanted = (
             ("one net", "each member") if tag else ("each member", "one net")
         )

@@ -161,7 +161,6 @@ def _trial_losses(
 ) -> np.ndarray:
     """Train one member briefly, and give its log loss on each held-out row."""
     network = trainer.build(seed, datasets.train.store.sample)
-    network.seed_dropout(seed + 1)
     if any(isinstance(callback, Unfreezer) for callback in bare(trainer.callbacks)):
         network.requires_grad_(True)
     with seeded_global_rng(seed):

@@ -19,11 +19,11 @@ from ..._utils.validation import (
     check_sample_weight,
     label_codes,
 )
-from .._custom.rows import as_rows, read_labels
+from .._custom.rows import read_labels
 from .._interval import point_prediction
 from .._runtime import default_device
 from . import hooks
-from .batches import Batch, MemberRows, Store
+from .batches import Batch, MemberRows, Store, mark_as_read, read_rows
 from .callbacks import bare, picks_weights, reads_batch_losses
 from .plan import Plan
 from .split import Sample
@@ -34,6 +34,10 @@ Step = dict[str, Tensor]
 
 class Divergence(ValueError):
     """A loss or a weight is not finite."""
+
+
+class ForeignCheckpoint(ValueError):
+    """A checkpoint holds other layers than the net has."""
 
 
 class Datasets(NamedTuple):
@@ -131,7 +135,7 @@ class MemberNet(NeuralNetClassifier):
         """Train every member on all of these rows, for `epochs` or `max_epochs`."""
         if not self.initialized_:
             self.initialize()
-        X = as_rows(X)
+        X = read_rows(self.module_, X)
         y = label_codes(check_labels(read_labels(X, y)), self.classes_)
         check_same_length(X.shape[0], y, "y")
         sample = Sample(X, y, check_sample_weight(sample_weight, len(y), counts=False))
@@ -140,7 +144,8 @@ class MemberNet(NeuralNetClassifier):
 
     def train_on(self, datasets: Datasets, epochs: int | None = None) -> Self:
         """Train each member on its own rows."""
-        X, y, _ = datasets.train.store.sample
+        sample = datasets.train.store.sample
+        X, y = mark_as_read(sample.X), sample.y
         epochs, is_new = epochs or self.max_epochs, not self.history
         with torch.enable_grad(), default_device(self.module_.head.weight.device):
             self.notify("on_train_begin", X=X, y=y)
@@ -154,6 +159,18 @@ class MemberNet(NeuralNetClassifier):
         self.optimizer_.zero_grad()
         self._set_training(False)
         return self
+
+    def load_params(self, *args: Any, **kwargs: Any) -> None:
+        """Load a checkpoint, which must be one of the same layers."""
+        try:
+            super().load_params(*args, **kwargs)
+        except RuntimeError as error:
+            if "state_dict" not in str(error):
+                raise
+            raise ForeignCheckpoint(
+                "The checkpoint is of other networks. Load it with the rows and the "
+                f"options that saved it, or use another dirname. {error}"
+            ) from error
 
     def get_split_datasets(self, X: Datasets, y: Any = None) -> Datasets:
         """Pass on the split that the ensemble has made."""
@@ -177,6 +194,7 @@ class MemberNet(NeuralNetClassifier):
             return
         rng = np.random.default_rng([self.random_state, len(self.history)])
         rows = iterator.shuffled(rng) if training else iterator.in_order()
+        self.module_.seed_dropout(int(rng.integers(2**31)))
         defers = self.module_.head.weight.is_cuda and not any(
             map(reads_batch_losses, bare(self.callbacks))
         )
@@ -251,7 +269,7 @@ class MemberNet(NeuralNetClassifier):
             # A scoring callback hands back the current batch, which is encoded.
             batches = iter([X])
         else:
-            X = as_rows(X.dataset.X[X.members[0]] if isinstance(X, MemberRows) else X)
+            X = read_rows(network, X)
             slices = gen_batches(X.shape[0], self.batch_size)
             batches = (network.to_input(X[rows]) for rows in slices)
         for inputs in batches:

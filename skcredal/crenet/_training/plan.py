@@ -67,6 +67,8 @@ class Plan:
     keep_best: bool = False
     tolerance: float = 0.05
     patience: int = 3
+    # If positive, the rule is that of `KeepLatest`, with this many standard errors.
+    standard_errors: float = 0.0
 
     def without_decay(self) -> Self:
         """Drop the weight decays, which suit AdamW but not every optimiser."""
@@ -75,5 +77,3 @@ class Plan:
             for pattern, group in self.parameter_groups
         )
         return replace(self, weight_decay=None, parameter_groups=groups)
-    # If positive, the rule is that of `KeepLatest`, with this many standard errors.
-    standard_errors: float = 0.0

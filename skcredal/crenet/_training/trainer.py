@@ -101,12 +101,13 @@ class Trainer:
     ) -> SavedNet:
         sample = datasets.train.store.sample
         network = self.build(seeds[0], sample)
-        network.seed_dropout(seeds[1] + 1)
         callbacks = copy_callbacks(self.callbacks, network, index, n_nets)
         prints = any(isinstance(callback, PrintLog) for callback in bare(callbacks))
         bar = None
         if self.verbose:
             label = "Training" if n_nets == 1 else f"Member {index + 1}"
+            if recipe := self.architecture.recipe:
+                label += f" ({recipe})"
             bar = tqdm(total=self.plan.epochs, desc=label, unit="epoch")
             callbacks.insert(0, Progress(bar))
         # Only code of the user's can draw on the global generators.
