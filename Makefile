@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 PYTEST := -m pytest -q -n auto --maxprocesses 8
 
-.PHONY: demo test test-slow test-oldest lint doc wheel bench
+.PHONY: demo test test-slow test-oldest lint doc wheel bench gpu-check
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/quickstart.py
@@ -30,9 +30,13 @@ doc: $(VENV)/.installed-dev
 wheel: $(VENV)/.installed-dev
 	$(BIN)/python .ci/check_wheel.py
 
-# For example: make bench ARGS="--quick", or ARGS="network_speed --device cuda".
+# For example: make bench ARGS="--quick", or ARGS="network_speed".
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+# This installs nothing: PYTHON needs a CUDA build of torch, and the other dependencies.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """Training and prediction time of CreNet, beside stock skorch nets."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,9 +20,11 @@ from .tools import Options, in_turns, table
 EPOCHS = 8
 EQUAL_LAYERS = {
     "hidden_layer_sizes": (128, 128),
+    "numeric_embedding": False,
     "batch_size": 128,
     "max_epochs": EPOCHS,
 }
+STOCK = "Five stock skorch nets"
 
 
 def run(options: Options) -> Iterator[str]:
@@ -33,26 +36,25 @@ def run(options: Options) -> Iterator[str]:
     y = np.unique(y, return_inverse=True)[1]
     yield from beside_skorch(X, y, options.device, 1 if options.quick else 5)
 
-    model = CreNetClassifier(
-        distance_aware=False, device=options.device, **EQUAL_LAYERS
-    )
-    plain = DeepEnsembleClassifier(device=options.device, **EQUAL_LAYERS)
-    apart = clone(model).set_params(callbacks=[GradientNormClipping(10.0)])
-    tenth = len(y) // 10
-    fits = {
-        "CreNet, as above": lambda: model.fit(X, y),
-        "A tenth of the rows": lambda: model.fit(X[:tenth], y[:tenth]),
-        "Members apart, under a callback": lambda: apart.fit(X, y),
-        "`DeepEnsembleClassifier`": lambda: plain.fit(X, y),
+    shared = {"device": options.device, "random_state": 0}
+    equal = CreNetClassifier(distance_aware=False, **EQUAL_LAYERS, **shared)
+    variants = {
+        "CreNet at equal layers": equal,
+        "With distances": clone(equal).set_params(distance_aware=True),
+        "With numeric embeddings": clone(equal).set_params(numeric_embedding=True),
+        "Members apart, under a callback": clone(equal).set_params(
+            callbacks=[GradientNormClipping(10.0)]
+        ),
+        "`DeepEnsembleClassifier`": DeepEnsembleClassifier(**EQUAL_LAYERS, **shared),
+        "CreNet at its defaults": CreNetClassifier(**shared),
     }
+    fits = {name: partial(model.fit, X, y) for name, model in variants.items()}
+    fits[STOCK] = partial(fit_stock, X, y, options.device)
     times = in_turns(fits, 1 if options.quick else 3)
     yield table(
-        "Variants of that fit",
-        ["Variant", "Fit (s)", "Times the first"],
-        [
-            [name, time, time / times["CreNet, as above"]]
-            for name, time in times.items()
-        ],
+        "Variants of that fit. The defaults choose their own layers and epochs",
+        ["Variant", "Fit (s)", "Stock skorch's time over this"],
+        [[name, time, times[STOCK] / time] for name, time in times.items()],
     )
 
 
@@ -71,30 +73,30 @@ def stock_net(X: np.ndarray, y: np.ndarray, device: str) -> NeuralNetClassifier:
     )
 
 
+def fit_stock(X: np.ndarray, y: np.ndarray, device: str) -> list[NeuralNetClassifier]:
+    return [stock_net(X, y, device).fit(X, y) for _ in range(5)]
+
+
 def beside_skorch(
     X: np.ndarray, y: np.ndarray, device: str, n_rounds: int
 ) -> Iterator[str]:
     """Time fits and predictions, which end on the host, so a GPU has finished."""
     ours = CreNetClassifier(distance_aware=False, device=device, **EQUAL_LAYERS)
-    stock = [stock_net(X, y, device) for _ in range(5)]
-
-    def fit_stock() -> None:
-        stock[:] = [stock_net(X, y, device).fit(X, y) for _ in stock]
-
-    # The first fit pays for imports, and for starting the device.
+    # The first fits pay for imports, and for starting the device.
     ours.fit(X[:1000], y[:1000])
-    fits = in_turns({"ours": lambda: ours.fit(X, y), "stock": fit_stock}, n_rounds)
+    stock = fit_stock(X[:1000], y[:1000], device)
+    fits = {"ours": partial(ours.fit, X, y), "stock": partial(fit_stock, X, y, device)}
     predictions = {
         "ours": lambda: ours.predict_proba(X),
         "stock": lambda: [net.predict_proba(X) for net in stock],
     }
     yield table(
         f"Five members, (128, 128), batch 128, {EPOCHS} epochs, {len(y):,} rows",
-        ["Call", "CreNet, no distances (s)", "Five stock skorch nets (s)", "Ratio"],
+        ["Call", "CreNet at equal layers (s)", f"{STOCK} (s)", "Ratio"],
         [
             [f"`{name}`", times["ours"], times["stock"], times["stock"] / times["ours"]]
             for name, times in (
-                ("fit", fits),
+                ("fit", in_turns(fits, n_rounds)),
                 ("predict_proba", in_turns(predictions, n_rounds)),
             )
         ],
