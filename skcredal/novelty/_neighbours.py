@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd, row_norms
 
 # Squared distances between unit vectors below this are rounding errors.
-_SMALLEST_ANGLE = 1e-7
+SMALLEST_ANGLE = 1e-7
 
 
 class Projection(TypedDict):
@@ -109,7 +109,7 @@ def by_angle(index: Index, dots: NDArray, queries: NDArray) -> NDArray:
     along = dots * (2 * index["halves"] + 1e-100) ** -0.5
     best = np.maximum.reduceat(along, index["starts"], axis=1)
     cosines = best / (row_norms(queries)[:, None] + 1e-50)
-    return log_parts(2 - 2 * cosines, _SMALLEST_ANGLE)
+    return log_parts(2 - 2 * cosines, SMALLEST_ANGLE)
 
 
 def log_parts(squares: NDArray, floor: float) -> NDArray:

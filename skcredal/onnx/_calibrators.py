@@ -6,12 +6,12 @@ from ..calibration._core.base import BaseCalibrator
 from ..calibration._core.fold_models import AFTER_MEAN, BEFORE_MEAN
 from ..calibration._core.reader import check_width
 from ._classifiers import classifier_scores
-from ._graph import Tensor, concatenate
+from ._graph import Prediction, Tensor, concatenate
 from ._inputs import Input, as_matrix
 from ._steps import StepWriter
 
 
-def calibrated_proba(model: BaseCalibrator, inputs: list[Input]) -> list[Tensor]:
+def calibrator_prediction(model: BaseCalibrator, inputs: list[Input]) -> Prediction:
     """Return the probabilities; NaN for a row whose scores are no distribution."""
     source = model._stages()[0]
     reader, n_classes = source._reader_, len(model.classes_)
@@ -30,11 +30,11 @@ def calibrated_proba(model: BaseCalibrator, inputs: list[Input]) -> list[Tensor]
     if len(classifiers) > 1:
         logs = write(BEFORE_MEAN, proba).reshape(len(classifiers), -1, n_classes)
         proba = write(AFTER_MEAN, logs.mean(axis=0, keepdims=False))
-    return [proba]
+    return Prediction(proba)
 
 
 def _nan_in(scores: Tensor) -> Tensor:
-    return scores.apply("IsNaN").where(np.nan, 0.0).sum()
+    return scores.is_nan().where(np.nan, 0.0).sum()
 
 
 def _precomputed(inputs: list[Input], n_classes: int, is_logits: bool) -> Tensor:

@@ -10,22 +10,41 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import ModelProto, helper
 from skl2onnx import update_registered_converter
+from skl2onnx.common.data_types import FloatTensorType
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import check_is_fitted
 
-from .. import calibration, credal, decision, novelty
+from .. import calibration, credal, crenet, decision, novelty
 from .._meta.unwrap import nested_estimators
 from .._utils.validation import is_text
 from .._utils.warnings import warn
 from ..calibration._core.base import BaseCalibrator
-from ._calibrators import calibrated_proba
+from ..credal._predict import predict_interval
+from ._calibrators import calibrator_prediction
 from ._classifiers import as_pipeline, convert
-from ._graph import Graph, Tensor
+from ._ensembles import crenet_prediction, deep_ensemble_prediction
+from ._graph import Graph, Prediction
 from ._inputs import Input, as_feeds, declaration, dtype_of, read_inputs
 
-_OUTPUTS = ("label", "probabilities", "interval")
 _TOLERANCE = 1e-4
+_CHECKED_AT_ONCE = 256
+_PREDICTIONS: dict[type, Callable[[Any, list[Input]], Prediction]] = {
+    BaseCalibrator: calibrator_prediction,
+    crenet.CreNetClassifier: crenet_prediction,
+    crenet.DeepEnsembleClassifier: deep_ensemble_prediction,
+}
+
+
+def _name_outputs(scope: Any, model: Any, inputs: list, **options: Any) -> list:
+    """Give CreNet a third output. Its probabilities are always a tensor."""
+    operator = scope.declare_local_operator(_alias(type(model)), model)
+    operator.inputs = inputs
+    for name in ("label", "probabilities", "interval"):
+        # `_declare_outputs` replaces this type.
+        operator.outputs.append(scope.declare_local_variable(name, FloatTensorType()))
+    return list(operator.outputs)
 
 
 def _declare_outputs(operator: Any) -> None:
@@ -44,38 +63,36 @@ def _declare_outputs(operator: Any) -> None:
         output.type = declaration("", dtype, shape)[1]
 
 
-def _write(
-    predict: Callable[[Any, list[Input]], list[Tensor]],
-    scope: Any,
-    operator: Any,
-    container: Any,
-) -> None:
+def _write(scope: Any, operator: Any, container: Any) -> None:
     graph, model = Graph(scope, container), operator.raw_operator
-    results = predict(model, read_inputs(graph, operator.inputs))
+    known = (f for cls, f in _PREDICTIONS.items() if isinstance(model, cls))
+    if (predict := next(known, None)) is None:
+        raise TypeError(
+            f"{type(model).__name__} cannot be exported to ONNX. Score calibrators "
+            "such as CalibratorCV(..., ensemble=True) and the built-in networks can. "
+            "Serve this model from a pickle or with skops."
+        )
+    proba, interval, merit = predict(model, read_inputs(graph, operator.inputs))
     classes = model.classes_
     names = graph.constant(classes if is_text(classes) else classes.astype(np.int64))
     label, *outputs = read_inputs(graph, operator.outputs)
-    best = results[0].apply("ArgMax", axis=1, keepdims=0)
+    best = (merit or proba).apply("ArgMax", axis=1, keepdims=0)
     graph.assign(label.tensor.name, names.take(best))
-    for output, result in zip(outputs, results, strict=False):
+    for output, result in zip(outputs, filter(None, [proba, interval]), strict=True):
         graph.assign(output.tensor.name, result.astype(output.dtype))
 
 
-def _refuse(model: Any, inputs: list[Input]) -> list[Tensor]:
-    raise TypeError(
-        f"{type(model).__name__} cannot be exported to ONNX. Score calibrators such as "
-        "CalibratorCV(..., ensemble=True) and the built-in networks can. Serve this "
-        "model from a pickle or with skops."
-    )
+def _alias(cls: type) -> str:
+    return f"Skcredal{cls.__name__}"
 
 
 def _register(cls: type) -> None:
-    predict = calibrated_proba if issubclass(cls, BaseCalibrator) else _refuse
     update_registered_converter(
         cls,
-        f"Skcredal{cls.__name__}",
+        _alias(cls),
         _declare_outputs,
-        lambda scope, operator, container: _write(predict, scope, operator, container),
+        _write,
+        parser=_name_outputs if issubclass(cls, crenet.CreNetClassifier) else None,
         options={
             "zipmap": [True, False, "columns"],
             "nocl": [True, False],
@@ -85,7 +102,7 @@ def _register(cls: type) -> None:
     )
 
 
-for _package in (calibration, credal, decision, novelty):
+for _package in (calibration, credal, crenet, decision, novelty):
     for _member in map(partial(getattr, _package), _package.__all__):
         if isinstance(_member, type) and issubclass(_member, BaseEstimator):
             _register(_member)
@@ -122,10 +139,10 @@ def to_onnx(model: Any, X: Any) -> ModelProto:
     >>> [output.name for output in exported.graph.output]
     ['label', 'probabilities']
     """
-    expected = model.predict_proba(X)
+    expected = [model.predict_proba(X)]
     pipeline, final = as_pipeline(model)
     for _, part in nested_estimators(model):
-        if isinstance(part, BaseCalibrator):
+        if isinstance(part, tuple(_PREDICTIONS)):
             _register(type(part))
     if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
         raise TypeError(
@@ -141,15 +158,21 @@ def to_onnx(model: Any, X: Any) -> ModelProto:
     )
     classes = json.dumps(final.classes_.tolist())
     helper.set_model_props(exported, {"classes": classes})
+    if isinstance(final, crenet.CreNetClassifier):
+        expected.append(predict_interval(model, X))
     _check(exported, list(feeds.values()), expected)
     return exported
 
 
-def _check(exported: ModelProto, feeds: list[NDArray], expected: NDArray) -> None:
+def _check(exported: ModelProto, feeds: list[NDArray], expected: list[NDArray]) -> None:
     session = onnxruntime.InferenceSession(exported.SerializeToString())
     names = [entry.name for entry in session.get_inputs()]
-    proba = session.run(None, dict(zip(names, feeds, strict=True)))[1]
-    error = np.abs(proba - expected).max(axis=1)
+    error = np.zeros(len(feeds[0]))
+    for rows in gen_batches(len(error), _CHECKED_AT_ONCE):
+        batch = {name: feed[rows] for name, feed in zip(names, feeds, strict=True)}
+        for found, wanted in zip(session.run(None, batch)[1:], expected, strict=True):
+            difference = np.abs(found - wanted[rows]).reshape(len(found), -1)
+            error[rows] = np.maximum(error[rows], difference.max(axis=1))
     if (share := np.mean(~(error <= _TOLERANCE))) > 0.01:
         warn(
             f"In ONNX Runtime, {share:.0%} of the rows of X get probabilities that "

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partialmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, compose, helper, inliner, numpy_helper
@@ -103,6 +103,19 @@ class Tensor:
     minimum = partialmethod(apply, "Min")
     #: ``condition.where(if_true, if_false)``
     where = partialmethod(apply, "Where")
+    is_nan = partialmethod(apply, "IsNaN")
+
+    def square(self) -> "Tensor":
+        return self * self
+
+    def clip(self, low: Any, high: Any) -> "Tensor":
+        return self.maximum(low).minimum(high)
+
+    def nan_to_zero(self) -> "Tensor":
+        return self.is_nan().where(0.0, self)
+
+    def transpose(self, *axes: int) -> "Tensor":
+        return self.apply("Transpose", perm=list(axes))
 
     def astype(self, dtype: Any) -> "Tensor":
         return self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -125,6 +138,14 @@ class Tensor:
     min = partialmethod(_reduce, "ReduceMin")
 
 
+class Prediction(NamedTuple):
+    """What a converter computes. The label is the class of the highest `merit`."""
+
+    proba: Tensor
+    interval: Tensor | None = None
+    merit: Tensor | None = None
+
+
 def concatenate(parts: list[Tensor], axis: int = -1) -> Tensor:
     return parts[0].apply("Concat", *parts[1:], axis=axis)
 
@@ -144,6 +165,10 @@ def softplus(x: Tensor) -> Tensor:
 
 def log1p(x: Tensor) -> Tensor:
     return (abs(x) < 1e-8).where(x, (1.0 + x).log())
+
+
+def arcsinh(x: Tensor) -> Tensor:
+    return x.apply("Sign") * (abs(x) + (x * x + 1.0).sqrt()).log()
 
 
 def sigmoid(x: Tensor) -> Tensor:

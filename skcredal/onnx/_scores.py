@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..calibration._core.reader import AsScores
-from ..calibration._core.scores import _HUGE as HUGE
+from ..calibration._core.scores import LARGEST_LOGIT
 from ._graph import Tensor, log_softmax, softmax, softplus
 
 
@@ -23,7 +23,7 @@ class GraphScores:
     def read(cls, x: Tensor, n_classes: int, reader: AsScores) -> Self:
         """Do what `reader` does to an array with a column for each class."""
         if n_classes == 2 and reader.is_logits:
-            x = (x - x.take([1, 0])).maximum(-4 * HUGE).minimum(4 * HUGE) * 0.5
+            x = ((x - x.take([1, 0])) * 0.5).clip(-2 * LARGEST_LOGIT, 2 * LARGEST_LOGIT)
         if reader.order is not None:
             x = x.take(reader.order)
         return cls(x, reader, n_classes)
@@ -41,7 +41,7 @@ class GraphScores:
     def raw_log_proba(self) -> Tensor:
         if not self.reader.is_logits:
             return self.proba.log()
-        return log_softmax((self.values < -HUGE).where(-np.inf, self.values))
+        return log_softmax((self.values < -LARGEST_LOGIT).where(-np.inf, self.values))
 
     @cached_property
     def logits(self) -> Tensor:
@@ -56,7 +56,7 @@ class GraphScores:
             return is_zero.where(floor, logs)
         values = self.values
         if self.n_classes == 2:
-            values = (values.max() > HUGE).where(0.0, values)
+            values = (values.max() > LARGEST_LOGIT).where(0.0, values)
         return is_zero.where(floor + values.max(), values)
 
     @cached_property

@@ -10,14 +10,23 @@ from numpy.typing import NDArray
 from .._utils.numerics import SMALLEST, round_off_noise
 from ..calibration._core import steps
 from ..calibration._core.reader import AsScores, RawLogits
-from ._graph import Tensor, concatenate, log1p, log_softmax, sigmoid, softmax, softplus
+from ._graph import (
+    Tensor,
+    arcsinh,
+    concatenate,
+    log1p,
+    log_softmax,
+    sigmoid,
+    softmax,
+    softplus,
+)
 from ._scores import GraphScores
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "sigmoid": sigmoid,
     "softplus": softplus,
     "log": lambda x: x.log(),
-    "arcsinh": lambda x: x.apply("Sign") * (abs(x) + (x * x + 1.0).sqrt()).log(),
+    "arcsinh": arcsinh,
     "log_log": lambda x: -log1p(-x),
     "round_relative": round_off_noise,  # type: ignore[dict-item]
     "round_absolute": lambda x: (x * 2.0**36).apply("Round") * 2.0**-36,
@@ -55,7 +64,7 @@ class StepWriter:
             case steps.Elementwise(function):
                 return _FUNCTIONS[function](x)
             case steps.Clip(low, high):
-                return x.maximum(np.float64(low)).minimum(np.float64(high))
+                return x.clip(np.float64(low), np.float64(high))
             case steps.Softmax():
                 return softmax(x)
             case steps.LogSoftmax():

@@ -13,7 +13,7 @@ from ..._utils.probabilities import check_probability_rows, normalize_rows
 from ..._utils.warnings import warn
 
 # Masks are often written as the most negative float; such a logit is a zero.
-_HUGE = 1e30
+LARGEST_LOGIT = 1e30
 _HALVES = np.array([[-0.5], [0.5]])
 _SIGNS = 2 * _HALVES
 
@@ -70,7 +70,7 @@ class Scores:
             with np.errstate(divide="ignore"):
                 return np.log(self.proba())
         logits = self._floats()
-        logits[logits < -_HUGE] = -np.inf
+        logits[logits < -LARGEST_LOGIT] = -np.inf
         return log_softmax(logits)
 
     def logits(self, dtype: DTypeLike = np.float64) -> NDArray:
@@ -141,7 +141,7 @@ def check_scores(
 
 def any_zero(values: NDArray, is_logits: bool) -> bool:
     """Say whether any checked score stands for a probability of 0."""
-    return bool(values.min() < -_HUGE if is_logits else values.min() <= 0)
+    return bool(values.min() < -LARGEST_LOGIT if is_logits else values.min() <= 0)
 
 
 def as_two_columns(values: NDArray, is_logits: bool, has_zeros: bool) -> NDArray:
@@ -155,8 +155,8 @@ def as_two_columns(values: NDArray, is_logits: bool, has_zeros: bool) -> NDArray
         second -= values[:, 0]
     values = (_HALVES * second).T
     if has_zeros:
-        values[second < -_HUGE / 2] = 0, -np.inf
-        values[second > _HUGE / 2] = -np.inf, 0
+        values[second < -LARGEST_LOGIT / 2] = 0, -np.inf
+        values[second > LARGEST_LOGIT / 2] = -np.inf, 0
     return values
 
 
@@ -173,15 +173,15 @@ def join_scores(parts: list[Scores]) -> Scores:
 
 def _check_logits(logits: NDArray, name: str, first_row: int) -> bool:
     """Refuse logits that give no distribution, and say whether any is a zero."""
-    if not logits.max() < _HUGE:
-        row = first_row + np.argmin((logits < _HUGE).all(axis=1))
+    if not logits.max() < LARGEST_LOGIT:
+        row = first_row + np.argmin((logits < LARGEST_LOGIT).all(axis=1))
         raise ValueError(
-            f"{name} contains NaN, +inf or a logit above {_HUGE:g}, first in row "
-            f"{row}. Drop such rows, or fix the model that scored them."
+            f"{name} contains NaN, +inf or a logit above {LARGEST_LOGIT:g}, first "
+            f"in row {row}. Drop such rows, or fix the model that scored them."
         )
-    if logits.min() >= -_HUGE:
+    if logits.min() >= -LARGEST_LOGIT:
         return False
-    is_empty = (logits < -_HUGE).all(axis=1)
+    is_empty = (logits < -LARGEST_LOGIT).all(axis=1)
     if logits.shape[1] > 1 and is_empty.any():
         raise ValueError(
             f"{name} is -inf for every class in row {first_row + is_empty.argmax()}, "
