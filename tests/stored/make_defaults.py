@@ -11,10 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 
 import skcredal as sc
-from skcredal import metrics
+from skcredal import metrics, shift
 from skcredal.crenet import CreNetLoss, IntervalHead
 from tests.estimators import CALIBRATORS, seeded
 from tests.scores import make_logits
@@ -27,6 +30,7 @@ METHODS = (
     "predict_uncertainty",
     "predict_set",
     "predict_abstain",
+    "predict_novelty",
     "score_samples",
 )
 
@@ -56,6 +60,14 @@ def fit_models():
         "abstaining CreNet": sc.AbstainingClassifier(
             sc.CreNetClassifier(**built_in), uncertainty="epistemic", cv=2
         ),
+        "fold models": sc.VennAbers(LogisticRegression(), ensemble=True, cv=2),
+        "distance-aware": sc.DistanceAwareClassifier(
+            LogisticRegression(), random_state=0
+        ),
+        "conformal": sc.ConformalClassifier(LogisticRegression(), by_class=True),
+        "bounded risk": sc.AbstainingClassifier(
+            LogisticRegression(), max_risk=0.4, confidence=0.9
+        ),
     }
     stored = {
         name: record(model.fit(X, y), near_and_far(X)) for name, model in models.items()
@@ -64,6 +76,28 @@ def fit_models():
         model = seeded(cls("logits")).fit(margin, is_second)
         stored[f"{cls.__name__}, two classes"] = record(model, near_and_far(margin))
     return stored
+
+
+def fit_table_models():
+    """Fit on numbers, NaN, and text with few and many levels; and on sparse rows."""
+    rng = np.random.default_rng(0)
+    numbers, region = rng.normal(size=(600, 3)), rng.choice(list("abc"), 600)
+    signal = numbers[:, 0] + 2 * (region == "a") * np.sign(numbers[:, 1])
+    y = signal + rng.logistic(size=600) / 2 > 0
+    numbers[::9, 2] = np.nan
+    X = np.empty((600, 5), dtype=object)
+    X[:, :3], X[:, 3] = numbers, region
+    X[:, 4] = [f"shop {i}" for i in rng.integers(50, size=600)]
+    new = np.vstack([X[:9], np.array([[40.0, np.nan, 0.0, "d", "new"]], dtype=object)])
+    words = sparse.random_array((60, 600), density=0.02, rng=0, format="csr")
+    small = {"n_members": 2, "max_epochs": 5, "hidden_layer_sizes": (8,)}
+    network = sc.CreNetClassifier(**small, dtype="float64", random_state=0)
+    corrected = sc.Multicalibration("logits", score_columns=[0], random_state=0)
+    return {
+        "Multicalibration": record(corrected.fit(X, y), new),
+        "CreNet, table": record(clone(network).fit(X[:200], y[:200]), new),
+        "CreNet, sparse": record(clone(network).fit(words[5:], y[5:60]), words[:5]),
+    }
 
 
 def fit_forest():
@@ -101,6 +135,7 @@ def result_tuples():
         metrics.bootstrap_interval(metrics.top_label_ece, y, proba, **draws),
         metrics.ood_scores(parts.total[:30], parts.total[30:]),
         metrics.accuracy_rejection_curve(y, model.predict(X), parts.total),
+        shift.shift_test(y, proba, proba[::2], random_state=0),
     ]
     return [(result, result._asdict()) for result in results]
 
@@ -120,7 +155,7 @@ def main(name):
     folder.mkdir()
     (folder / "exports.json").write_text(json.dumps(exports))
     for stem, content in {
-        "models": models,
+        "models": models | fit_table_models(),
         "forest": fit_forest(),
         "torch_parts": torch_parts(),
         "results": result_tuples(),
