@@ -50,7 +50,10 @@ def describe_changes(
         return no_changes()
     found.sort(key=lambda row: -row[0])
     _, *columns = map(np.array, zip(*found[:_N_SHOWN], strict=True))
-    return dict(zip(_COLUMNS, columns, strict=True))
+    changes = dict(zip(_COLUMNS, columns, strict=True))
+    if np.allclose(changes["n_rows"], whole := changes["n_rows"].round(), rtol=0):
+        changes["n_rows"] = whole.astype(np.int64)
+    return changes
 
 
 def _segments(

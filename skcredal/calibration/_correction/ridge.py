@@ -58,12 +58,18 @@ class Ridge:
         self.problem = problem
         self.features = features.astype(problem.dtype, copy=False)
         weight, squares = problem.fit_weight[-1], squared(self.features)
+        by_row = problem.curvature * weight
+        total = by_row.sum(axis=1, keepdims=True) + _INTERCEPT_PRECISION
+        # Measured from these means, the features do not pull against the intercepts,
+        # which saves the solver many steps.
+        self._means = sum_over_rows(by_row, self.features) / total
         #: The loss's second derivative in each coefficient, at the start.
-        self.curvature = sum_over_rows(problem.curvature * weight, squares)
+        self.curvature = sum_over_rows(by_row, squares) - total * self._means**2
+        self.curvature = np.maximum(self.curvature, 0)
         #: The mean square of each feature.
         self.power = weight @ squares / weight.sum()
         self._other_curvature = (
-            problem.curvature @ weight + _INTERCEPT_PRECISION,
+            total.ravel(),
             slope_curvature(problem.proba, problem.lever) @ weight + _SLOPE_PRECISION,
         )
 
@@ -97,9 +103,10 @@ class Ridge:
         """Return what each fit adds to the scores of all rows."""
         problem = self.problem
         coef, intercept, log_slope = (part.astype(problem.dtype) for part in solution)
-        change = sum_over_rows(coef, self.features.T)
+        change = np.expm1(log_slope)[:, None, None] * problem.lever
         change += intercept[:, :, None]
-        change += np.expm1(log_slope)[:, None, None] * problem.lever
+        product = self.features @ coef.reshape(-1, coef.shape[-1]).T
+        change += product.T.reshape(change.shape)
         return change
 
     def solve(self, variance: NDArray, start: _Solution | None = None) -> _Solution:
@@ -126,7 +133,8 @@ class Ridge:
         def unflatten(x: NDArray) -> _Solution:
             coef, intercept, log_slope = np.split(x, ends)
             coef = coef.reshape(curvatures[0].shape)
-            return _Solution(coef, intercept.reshape(shape), log_slope)
+            intercept = intercept.reshape(shape) - (coef * self._means).sum(axis=2)
+            return _Solution(coef, intercept, log_slope)
 
         def objective(scaled: NDArray) -> tuple[float, NDArray]:
             x = scaled * unit
@@ -135,14 +143,18 @@ class Ridge:
             error -= problem.labels
             error *= problem.fit_weight[:, None]
             by_slope = error.reshape(shape[0], -1) @ problem.lever.ravel()
+            by_intercept = error.sum(axis=2, keepdims=True)
             gradient = (
-                sum_over_rows(error, self.features),
-                error.sum(axis=2),
+                sum_over_rows(error, self.features) - by_intercept * self._means,
+                by_intercept,
                 by_slope * np.exp(solution.log_slope),
             )
             return loss + priors @ x**2 / 2, (_flatten(gradient) + priors * x) * unit
 
-        first = np.zeros(len(unit)) if start is None else _flatten(start) / unit
+        first = np.zeros(len(unit))
+        if start is not None:
+            centred = start.intercept + (start.coef * self._means).sum(axis=2)
+            first = _flatten(start._replace(intercept=centred)) / unit
         # Stopping early only regularises further, and the folds judge the result.
         options = {"ftol": 1e-5, "maxiter": 60, "maxcor": 5}
         found = minimize(objective, first, jac=True, method="L-BFGS-B", options=options)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ..._utils.table import Table
 from .problem import Candidate, Problem, slope_curvature
+from .ridge import sum_over_rows
 from .rules import Rules, candidate_rules, rule_values
 
 _DEPTH = 3
@@ -105,29 +106,37 @@ def _derivatives(problem: Problem, change: NDArray) -> NDArray:
 def _choose(derivatives: NDArray, answers: NDArray) -> NDArray:
     """Return the best rule for each fit and level, as (n_fits, depth)."""
     n_fits, _, n_outputs, n_rows = derivatives.shape
-    yes = answers.astype(derivatives.dtype).T
+    yes = answers.astype(derivatives.dtype)
+
+    def sum_by_rule(members: NDArray) -> NDArray:
+        parts = members[:, :, None, None] * derivatives[:, None]
+        return sum_over_rows(parts, yes.T)
+
+    members = np.ones((n_fits, 1, n_rows), dtype=bool)
+    sums = sum_by_rule(members)
     chosen = np.full((n_fits, _DEPTH), len(answers) - 1)
-    for fit, own in enumerate(derivatives):
-        parts, members = own.reshape(-1, n_rows), np.ones((1, n_rows), dtype=bool)
-        for level in range(_DEPTH):
-            sums = (members[:, None] * parts).reshape(-1, n_rows) @ yes
-            sums = sums.reshape(len(members), 2, n_outputs, -1)
-            gain = np.sum(
-                [
-                    side[:, 0] ** 2 / (side[:, 1] + _LEAF_PENALTY)
-                    for side in (sums, sums[..., -1:] - sums)
-                ],
-                axis=(0, 1, 2),
-            )
-            # By chance the gain is chi-squared, with a degree for each new value.
-            by_chance = 2 * len(members) * (n_outputs - 1) + np.log(len(answers))
-            if level and gain.max() - gain[-1] < by_chance:
-                break
-            # Rules that split alike tie, and rounding must not pick among them.
-            chosen[fit, level] = np.argmax(gain >= gain.max() * (1 - 1e-6))
-            answer = answers[chosen[fit, level]]
-            members = np.concatenate([members & answer, members & ~answer])
+    for level in range(_DEPTH):
+        gain = _gain(sums) + _gain(sums[..., -1:] - sums)
+        best = gain.max(axis=1)
+        # By chance the gain is chi-squared, with a degree for each new value.
+        by_chance = 2 ** (level + 1) * (n_outputs - 1) + np.log(len(answers))
+        splits = (best - gain[:, -1] >= by_chance) | (level == 0)
+        # Rules that split alike tie, and rounding must not pick among them.
+        first = np.argmax(gain >= best[:, None] * (1 - 1e-6), axis=1)
+        chosen[splits, level] = first[splits]
+        if level == _DEPTH - 1 or not splits.any():
+            break
+        answer = answers[chosen[:, level], None]
+        left = sum_by_rule(members & answer)
+        sums = np.concatenate([left, sums - left], axis=1)
+        members = np.concatenate([members & answer, members & ~answer], axis=1)
     return chosen
+
+
+def _gain(sums: NDArray) -> NDArray:
+    """Return twice the loss that Newton steps in all nodes save, by fit and rule."""
+    residual, curvature = sums[:, :, 0], np.maximum(sums[:, :, 1], 0)
+    return (residual**2 / (curvature + _LEAF_PENALTY)).sum(axis=(1, 2))
 
 
 def _add_tree(derivatives: NDArray, leaf: NDArray, total: NDArray) -> NDArray:
