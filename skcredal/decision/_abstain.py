@@ -245,16 +245,14 @@ class AbstainingClassifier(BaseDecisionClassifier):
             target = 0.9 if self.coverage is None else self.coverage
             choice, self.target_met_ = meet_coverage(candidates, target)
         else:
-            choice, closest = (
+            choice, risks = (
                 meet_risk(candidates, self.max_risk)
                 if self.confidence is None
                 else bound_risk(candidates, self.max_risk, self.confidence)
             )
             self.target_met_ = choice is not None
         if choice is None:
-            worst = closest.argmax()
-            n_rows = candidates.n_kept[0, -1, worst]
-            self._warn_of_risk(closest[worst], present.tolist()[worst], n_rows)
+            self._warn_of_risk(risks, present, candidates.n_kept[0, -1])
             self.coverage_, self.risk_ = 0.0, np.nan
             return np.full(2, -np.inf)
 
@@ -269,14 +267,18 @@ class AbstainingClassifier(BaseDecisionClassifier):
             )
         return np.array([candidates.cut_offs[choice[1]], candidates.floors[choice[0]]])
 
-    def _warn_of_risk(self, risk: float, label: Any, n_rows: float) -> None:
-        rows = "held-out rows" + f" of the class {label!r}" * self.by_class
+    def _warn_of_risk(self, risks: NDArray, present: NDArray, n_rows: NDArray) -> None:
+        hardest = risks.min(axis=0).argmax()
+        rows = "They"
+        if self.by_class:
+            rows = f"Those of the class {present.tolist()[hardest]!r}, the hardest,"
         how = "" if self.confidence is None else f" with confidence={self.confidence}"
         warn(
-            f"max_risk={self.max_risk} cannot be met{how}: the {rows}, which count as "
-            f"{n_rows:,.0f} independent ones, support no error rate below {risk:.3g}, "
-            "so every row is abstained on. Raise max_risk, add rows or use a better "
-            "classifier."
+            f"max_risk={self.max_risk} cannot be met{how}, so every row is abstained "
+            "on: the held-out rows support no error rate below "
+            f"{risks.max(axis=1).min():.3g}{' in all classes' * self.by_class}. {rows} "
+            f"count as {n_rows[hardest]:,.0f} independent rows. Raise max_risk, add "
+            "rows or use a better classifier."
         )
 
     def predict_abstain(self, X: Any) -> NDArray:

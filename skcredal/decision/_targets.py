@@ -111,16 +111,12 @@ def meet_risk(
 ) -> tuple[tuple[int, int] | None, NDArray]:
     """Answer as much as the estimated risk allows.
 
-    Also returns each stratum's risk at the candidate that comes closest.
+    Also returns the risks, with a row for each candidate and a column for each stratum.
     """
     # One more mistake is assumed, or a short lucky run would set the cut-off.
     risk = (candidates.n_wrong + 1) / (candidates.n_kept + 1)
     choice = candidates.pick((risk <= max_risk * (1 + 1e-12)).all(axis=2), 1)
-    return choice, _closest(risk.reshape(-1, risk.shape[2]))
-
-
-def _closest(risks: NDArray) -> NDArray:
-    return risks[risks.max(axis=1).argmin()]
+    return choice, risk.reshape(-1, risk.shape[2])
 
 
 def bound_risk(
@@ -134,7 +130,7 @@ def bound_risk(
     rows to pass, do not end the search, and most of the level reaches the cut-off where
     the risk nears the target. Every stratum must pass, which needs no correction.
 
-    Also returns each stratum's upper bound at the candidate that comes closest.
+    Also returns upper bounds on the risk of each stratum, at the starting points.
     """
     n_right = np.maximum(candidates.n_kept - candidates.n_wrong, 1e-300)
     pvalue = betainc(n_right, candidates.n_wrong + 1, 1 - max_risk).max(axis=2)
@@ -152,4 +148,4 @@ def bound_risk(
             passes[floor, step] = level > 0 and pvalue[floor, step] <= level
             level *= passes[floor, step]
     bounds = betaincinv(candidates.n_wrong[is_start] + 1, n_right[is_start], 1 - share)
-    return candidates.pick(passes, 1), _closest(bounds)
+    return candidates.pick(passes, 1), bounds

@@ -75,8 +75,8 @@ def _set_coverage(model: Any, X: Any, y: NDArray, weight: Any) -> float:
     return float(np.average(at_labels(rows.proba, rows.y), weights=rows.weight))
 
 
-def _neg_set_size(model: Any, X: Any, y: NDArray, weight: Any) -> float:
-    return -_mean(predict_set(model, X).sum(axis=1), y, weight)
+def _set_efficiency(model: Any, X: Any, y: NDArray, weight: Any) -> float:
+    return 1 - _mean(predict_set(model, X).mean(axis=1), y, weight)
 
 
 def _is_answered(model: Any, X: Any) -> NDArray:
@@ -88,18 +88,18 @@ def _answered_share(model: Any, X: Any, y: NDArray, weight: Any) -> float:
     return _mean(_is_answered(model, X), y, weight)
 
 
-def _neg_answered_risk(model: Any, X: Any, y: NDArray, weight: Any) -> float:
+def _answered_precision(model: Any, X: Any, y: NDArray, weight: Any) -> float:
     is_answered = _is_answered(model, X)
     counts = is_answered * read_truth(y, len(is_answered), weight, "X")[1]
     if not counts.any():
-        # A risk of 0 would make a search prefer the model that answers nothing.
+        # A perfect score would make a search prefer the model that answers nothing.
         return np.nan
     predicted = predict_labels(model, X)
     curve = accuracy_rejection_curve(y, predicted, 0 * counts, sample_weight=counts)
-    return float(curve.accuracy[0] - 1)
+    return float(curve.accuracy[0])
 
 
-def _neg_action_cost(
+def _action_utility(
     model: Any,
     X: Any,
     y: NDArray,
@@ -163,10 +163,10 @@ _SCORERS: dict[str, Callable[..., float]] = {
     "set_accuracy_u65": partial(_set_score, "u65"),
     "set_accuracy_u80": partial(_set_score, "u80"),
     "set_coverage": _set_coverage,
-    "neg_set_size": _neg_set_size,
+    "set_efficiency": _set_efficiency,
     "answered_share": _answered_share,
-    "neg_answered_risk": _neg_answered_risk,
-    "neg_action_cost": _neg_action_cost,
+    "answered_precision": _answered_precision,
+    "action_utility": _action_utility,
     "accuracy_rejection_auc": _rejection_score,
     "ood_auroc": partial(_ood_score, "auroc"),
     "ood_auprc": partial(_ood_score, "auprc"),
@@ -228,15 +228,17 @@ def get_scorer(name: str, **options: Any) -> Callable[..., float]:
         - For probabilities: ``"neg_log_loss"``, ``"neg_brier_score"``,
           ``"neg_binary_ece"``, ``"neg_top_label_ece"``, ``"neg_classwise_ece"`` or
           ``"neg_maximum_calibration_error"``.
-        - For conformal or credal sets: ``"set_coverage"``, ``"neg_set_size"``,
-          ``"set_accuracy_u65"`` or ``"set_accuracy_u80"``.
-        - For abstention: ``"answered_share"``, or ``"neg_answered_risk"``, which is
-          NaN if no row is answered.
-        - For :func:`~skcredal.predict_action`: ``"neg_action_cost"``.
+        - For conformal or credal sets: ``"set_coverage"``, ``"set_efficiency"`` (the
+          share of the classes that a set rules out), ``"set_accuracy_u65"`` or
+          ``"set_accuracy_u80"``.
+        - For abstention: ``"answered_share"``, or ``"answered_precision"`` (1 minus
+          the risk, and NaN if no row is answered).
+        - For :func:`~skcredal.predict_action`: ``"action_utility"``, which is minus the
+          mean cost.
         - For an uncertainty or novelty: ``"accuracy_rejection_auc"``, ``"ood_auroc"``,
           ``"ood_auprc"`` or ``"neg_ood_fpr_at_95_tpr"``.
     **options : dict
-        Arguments of the metric, such as ``n_bins``. The cost scorer needs ``costs``
+        Arguments of the metric, such as ``n_bins``. The action scorer needs ``costs``
         and takes ``rule``. The rejection and out-of-distribution scorers take
         ``uncertainty`` (``"total"`` and ``"epistemic"`` by default; also
         ``"novelty"``) and ``measure``. The latter count as outside the rows of

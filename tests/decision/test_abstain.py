@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, ShuffleSplit, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import LinearSVC
+from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import skcredal as sc
@@ -40,6 +41,47 @@ def test_cut_off_is_learnt_out_of_fold():
     memoriser = KNeighborsClassifier(25, weights="distance")
     model = AbstainingClassifier(memoriser, coverage=0.5).fit(X, Y)
     assert model.predict_abstain(X_NEW[:4000]).mean() == pytest.approx(0.5, abs=0.04)
+
+
+def clusters(seed, n_columns, noise):
+    rng, y = np.random.default_rng(seed), np.arange(2000) % 10
+    centres = rng.normal(size=(10, n_columns))
+    return normalize(centres[y] + noise * rng.normal(size=(2000, n_columns))), y
+
+
+@pytest.mark.parametrize(
+    ("base", "cv", "shape"),
+    [
+        (LogisticRegression(), 5, (64, 2.7)),
+        (LogisticRegression(), ShuffleSplit(3, test_size=0.4, random_state=0), (8, 1)),
+        (KNeighborsClassifier(30), 5, (8, 0.7)),
+        (KNeighborsClassifier(15, weights="distance"), 5, (8, 1)),
+    ],
+)
+def test_cut_off_suits_the_refitted_model(base, cv, shape):
+    # Each of these grows much more confident with rows, and the last memorises them.
+    shares = []
+    for seed in range(6):
+        rows, y = clusters(seed, *shape)
+        model = AbstainingClassifier(base, coverage=0.5, cv=cv).fit(rows[:500], y[:500])
+        shares.append(np.mean(~model.predict_abstain(rows[500:])))
+    assert np.mean(shares) == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_precomputed_kernel_with_folds_in_time_order():
+    rows, y, cv = X[:300], Y[:300], TimeSeriesSplit(3)
+    on_rows = AbstainingClassifier(SVC(kernel="linear"), cv=cv).fit(rows, y)
+    on_kernel = AbstainingClassifier(SVC(kernel="precomputed"), cv=cv)
+    assert on_kernel.fit(rows @ rows.T, y).threshold_ == pytest.approx(
+        on_rows.threshold_
+    )
+
+
+def test_novelty_withholds_far_rows():
+    base = sc.DistanceAwareClassifier(logistic(), random_state=0)
+    model = AbstainingClassifier(base, uncertainty="novelty", cv=2).fit(X, Y)
+    assert model.predict_abstain(X_NEW[:2000]).mean() == pytest.approx(0.1, abs=0.03)
+    assert model.predict_abstain(X_NEW[:50] + 100).all()
 
 
 def test_targets_that_cannot_be_met_say_so():

@@ -23,14 +23,14 @@ def test_scores_equal_their_definitions_with_weights_as_repeats(classes):
     sets, answered = sc.predict_set(model, rows), ~sc.predict_abstain(model, rows)
     expected = {
         "set_coverage": sets[np.arange(300), codes].mean(),
-        "neg_set_size": -sets.sum() / 300,
+        "set_efficiency": 1 - sets.mean(),
         "answered_share": answered.mean(),
-        "neg_answered_risk": model.score(rows[answered], classes[codes][answered]) - 1,
-        "neg_action_cost": -COSTS[sc.predict_action(model, rows, COSTS), codes].mean(),
+        "answered_precision": model.score(rows[answered], classes[codes][answered]),
+        "action_utility": -COSTS[sc.predict_action(model, rows, COSTS), codes].mean(),
     }
     assert expected["set_coverage"] > model.score(rows, classes[codes])
     for name, value in expected.items():
-        scorer = get_scorer(name, **({"costs": COSTS} if "cost" in name else {}))
+        scorer = get_scorer(name, **({"costs": COSTS} if "action" in name else {}))
         assert scorer(model, X, classes[CODES], WEIGHT) == pytest.approx(value), name
 
 
@@ -38,7 +38,7 @@ def test_scores_equal_their_definitions_with_weights_as_repeats(classes):
 @pytest.mark.parametrize(
     ("wrapper", "name"),
     [
-        (sc.ConformalClassifier(logistic(), cv=2), "neg_set_size"),
+        (sc.ConformalClassifier(logistic(), cv=2), "set_efficiency"),
         (sc.AbstainingClassifier(logistic(), max_risk=0.25, cv=2), "answered_share"),
     ],
 )
@@ -65,13 +65,13 @@ def test_an_unseen_class_is_missed_and_novel():
 def test_answering_nothing_does_not_win_on_risk():
     with pytest.warns(UserWarning, match="cannot be met"):
         model = sc.AbstainingClassifier(logistic(), max_risk=0).fit(X, CODES)
-    assert np.isnan(get_scorer("neg_answered_risk")(model, X, CODES))
+    assert np.isnan(get_scorer("answered_precision")(model, X, CODES))
 
 
 def test_a_wrong_option_fails_before_the_search():
     with pytest.raises(TypeError, match="costs"):
-        get_scorer("neg_action_cost")
+        get_scorer("action_utility")
     with pytest.raises(ValueError, match="rule must be one of"):
-        get_scorer("neg_action_cost", costs=COSTS, rule="cheap")
+        get_scorer("action_utility", costs=COSTS, rule="cheap")
     with pytest.raises(ValueError, match="uncertainty must be one of.*novelty"):
         get_scorer("ood_auroc", uncertainty="novel")
