@@ -96,7 +96,7 @@ def carry_over(
             return seen_by_model.cut_off(
                 probit + optimism * size_ratio**_OPTIMISM_POWER
             )
-        return new.cut_off(probit + trend()(cut_off) * np.log(size_ratio))
+        return new.cut_off(probit - trend()(cut_off) * (1 - size_ratio))
 
     return np.array([carry(cut_off) for cut_off in cut_offs])
 
@@ -135,7 +135,10 @@ def _trend(
     score: Callable[[Any, Any], NDArray],
     n_jobs: int | None,
 ) -> Callable[[float], float]:
-    """Return the slope of a cut-off's probit in the log of the number of rows."""
+    """Return how far a cut-off's probit would rise if the folds had unlimited rows.
+
+    Like a learning curve, it is taken to near its limit as one over their number.
+    """
     n_scored = np.cumsum([len(test) for _, test in held_out.splits])
     splits = held_out.splits[: np.searchsorted(n_scored, _MOST_ROWS) + 1]
     identity = row_identities(X)
@@ -158,9 +161,7 @@ def _trend(
     scores = np.concatenate([fold.response for fold in folds])
     shares = held_out.weight[: len(scores)]
     before, after = Ranks(scores, shares), Ranks(uncertainty[: len(scores)], shares)
-    return lambda cut_off: (
-        (after.probit(cut_off) - before.probit(cut_off)) / np.log(1.5)
-    )
+    return lambda cut_off: 2 * (after.probit(cut_off) - before.probit(cut_off))
 
 
 def _two_thirds(rows: NDArray, y: NDArray, identity: NDArray) -> NDArray:

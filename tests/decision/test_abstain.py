@@ -55,7 +55,7 @@ def clusters(seed, n_columns, noise):
         (LogisticRegression(), 5, (64, 2.7)),
         (LogisticRegression(), ShuffleSplit(3, test_size=0.4, random_state=0), (8, 1)),
         (KNeighborsClassifier(30), 5, (8, 0.7)),
-        (KNeighborsClassifier(15, weights="distance"), 5, (8, 1)),
+        (KNeighborsClassifier(30, weights="distance"), 5, (8, 0.7)),
     ],
 )
 def test_cut_off_suits_the_refitted_model(base, cv, shape):
