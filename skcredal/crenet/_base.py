@@ -176,7 +176,10 @@ class BaseNetworkEnsemble(
                 "take. Pass it as module, or pass X as an array or a data frame."
             )
         X = to_numpy(X)
-        X = X if is_into_dataframe(X) else as_matrix(X)
+        if not is_into_dataframe(X):
+            X = as_matrix(X)
+            # A matrix of booleans, such as fingerprints, is one of zeros and ones.
+            X = X.astype(np.float32) if X.dtype == bool else X
         return validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _check_rows(self, X: Any, *, reset: bool, custom: bool) -> Any:

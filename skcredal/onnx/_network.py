@@ -100,7 +100,8 @@ class Members:
 def _dense_inputs(table: GraphTable, layout: Layout) -> tuple[Tensor, Tensor]:
     """Return the scaled numbers, and those followed by all the indicators."""
     values = table.numeric.take(layout["numbers"])
-    z = ((values - layout["centre"]) / layout["scale"]).clip(-1e9, 1e9)
+    z = (values - layout["centre"]) / layout["scale"]
+    z = z.clip(layout["low"], layout["high"])
     squashed = z / (1.0 + z * z / layout["limit"] ** 2).sqrt() - layout["offset"]
     numbers = values.is_nan().where(0.0, squashed)
     indicators = [values.take(layout["flagged"]).is_nan()]

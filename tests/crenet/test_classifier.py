@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 from sklearn.datasets import make_classification
 from sklearn.metrics import log_loss
 
@@ -29,23 +29,37 @@ def X_new():
     return np.random.default_rng(0).normal(scale=6, size=(300, 4))
 
 
-def member_bounds(model, X_train, X):
-    """Recompute each member's intervals in NumPy, from the weights alone."""
-    state = model.nets_[0].module_.get_weights()
-    bounds = []
+def member_outputs(model, X):
+    """Recompute each member's midpoints and radii in NumPy, from stored arrays."""
+    state, design = model.nets_[0].module_.get_weights(), model._architecture
+    z = (X - design.layout["centre"]) / design.layout["scale"]
+    z = z.clip(design.layout["low"], design.layout["high"])
+    numbers = z / np.sqrt(1 + (z / 3) ** 2) - design.layout["offset"]
+    outputs = []
     for member in range(model.n_members):
-        w = {name: value[member] for name, value in state.items() if value.size}
-        units = (X - X_train.mean(axis=0)) / X_train.std(axis=0)
+        w = {
+            name.removeprefix("backbone."): value[member]
+            for name, value in state.items()
+            if value.size
+        }
+        angles = w["numbers.frequency"][..., 0] * numbers[..., None]
+        cosines = np.cos(angles + w["numbers.phase"][..., 0])
+        embedded = np.einsum("jvc,njc->njv", w["numbers.weight"], cosines)
+        units = np.hstack([numbers, embedded.reshape(len(X), -1)]) * w["scale"]
         for layer in range(2):
-            units = units @ w[f"backbone.weights.{layer}"].T
-            units = np.maximum(units + w[f"backbone.biases.{layer}"].T, 0)
+            units = units @ w[f"hidden.{layer}.weight"].T
+            units = np.maximum(units + w[f"hidden.{layer}.bias"].T, 0)
         output = units @ w["head.weight"].T - w["head.mean"]
         output *= w["head.gain"] / np.sqrt(w["head.variance"] + 1e-5)
         midpoint, raw = np.hsplit(output + w["head.bias"], 2)
-        shift = np.logaddexp(0, raw)[:, None] * np.eye(3)
-        ends = [softmax(midpoint[:, None] + s, axis=2) for s in (-shift, shift)]
-        bounds.append([end.diagonal(axis1=1, axis2=2) for end in ends])
-    return np.swapaxes(bounds, 0, 1)
+        outputs.append([design.logit_factor * midpoint, np.logaddexp(0, raw)])
+    return np.swapaxes(outputs, 0, 1)
+
+
+def moved_softmax(midpoints, shifts):
+    """Give each class's probability when its logit alone is shifted."""
+    moved = midpoints[..., None, :] + shifts[..., None, :] * np.eye(3)
+    return softmax(moved, axis=-1).diagonal(axis1=-2, axis2=-1)
 
 
 def reachable(lower, upper):
@@ -55,9 +69,18 @@ def reachable(lower, upper):
     )
 
 
-def test_outputs_follow_from_the_members(model, blobs, X_new):
-    lowers, uppers = member_bounds(model, blobs[0], X_new)
-    envelope = np.dstack(reachable(lowers.min(axis=0), uppers.max(axis=0)))
+def test_outputs_follow_from_the_members(model, X_new):
+    midpoints, radii = member_outputs(model, X_new)
+    lowers, uppers = moved_softmax(midpoints, -radii), moved_softmax(midpoints, radii)
+    odds, design = logit(softmax(midpoints, axis=2)), model._architecture
+    deviation = np.sqrt((odds.var(axis=0, ddof=1) + design.mean_variance) / 2)
+    low, high = (
+        expit(odds.mean(axis=0) + sign * design.n_deviations * deviation)
+        for sign in (-1, 1)
+    )
+    assert 0 < np.mean(low < lowers.min(axis=0)) < 1
+    lower, upper = np.min([*lowers, low], axis=0), np.max([*uppers, high], axis=0)
+    envelope = np.dstack(reachable(lower, upper))
     assert_allclose(model.predict_interval(X_new), envelope, atol=1e-9)
 
     lower, upper = reachable(lowers.mean(axis=0), uppers.mean(axis=0))

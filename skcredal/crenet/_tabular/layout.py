@@ -16,6 +16,10 @@ from .rows import row_unit
 
 # Scaled numbers approach this size, and never reach it.
 _LIMIT = 3.0
+# They are cut off here first, so that their squares stay finite.
+_LARGEST = 1e9
+# New values may pass the extremes by twice the span of this share of the values there.
+_TAIL_SHARE = 0.02
 # It makes the median distance from the centre the standard deviation of a normal.
 _NORMAL_SCALE = 1.48
 # No value counts for more than this share of the others' weight.
@@ -33,10 +37,12 @@ class Layout(TypedDict):
     """What `fit_layout` has learnt. It is stored in pickles."""
 
     # The numeric columns that are read as dense numbers, and their transformation:
-    # ``squash((x - centre) / scale, limit) - offset``, or 0 for NaN.
+    # ``squash(clip((x - centre) / scale, low, high), limit) - offset``, or 0 for NaN.
     numbers: np.ndarray
     centre: np.ndarray
     scale: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
     limit: float
     offset: np.ndarray
     # Those of them, by position in `numbers`, that get an indicator of NaN.
@@ -67,7 +73,7 @@ def fit_layout(table: Table, schema: TableSchema, weight: np.ndarray | None) -> 
     else:
         columns = iter(numeric.T)
     fitted = np.array([_fit_column(column, weights) for column in columns])
-    centre, scale, offset, has_nan = fitted.reshape(-1, 4).T
+    centre, scale, low, high, offset, has_nan = fitted.reshape(-1, 6).T
     is_used = (scale > 0) | (has_nan > 0)
 
     sizes = np.array(n_codes(schema), dtype=np.intp)
@@ -87,6 +93,8 @@ def fit_layout(table: Table, schema: TableSchema, weight: np.ndarray | None) -> 
         centre=centre[is_used],
         # Of a column that is constant or NaN, only the indicator counts.
         scale=np.where(scale > 0, scale, np.inf)[is_used],
+        low=low[is_used],
+        high=high[is_used],
         limit=_LIMIT,
         offset=offset[is_used],
         flagged=np.flatnonzero(has_nan[is_used]),
@@ -118,7 +126,8 @@ def transform(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     if len(layout["numbers"]) < numeric.shape[1]:
         values = numeric[:, layout["numbers"]]
     values = values.toarray() if sparse.issparse(values) else values
-    numbers = _squash(values - layout["centre"], layout["scale"], layout["limit"])
+    z = _standardise(values, layout["centre"], layout["scale"])
+    numbers = _squash(z.clip(layout["low"], layout["high"], out=z), layout["limit"])
     numbers -= layout["offset"]
     is_nan = np.isnan(values)
     numbers[is_nan] = 0
@@ -140,24 +149,27 @@ def transform(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     return inputs
 
 
-def _squash(centred: np.ndarray, scale: Any, limit: float) -> np.ndarray:
-    """Scale, and clip smoothly as RealMLP does (Holzmüller et al., NeurIPS 2024)."""
+def _standardise(values: np.ndarray, centre: Any, scale: Any) -> np.ndarray:
     with np.errstate(over="ignore"):
-        z = np.clip(centred / scale, -1e9, 1e9)
+        return np.asarray((values - centre) / scale)
+
+
+def _squash(z: np.ndarray, limit: float) -> np.ndarray:
+    """Clip smoothly, as RealMLP does (Holzmüller et al., NeurIPS 2024)."""
     return np.asarray(z / np.sqrt(1 + np.square(z / limit)))
 
 
 def _fit_column(values: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
-    """Find a column's centre, scale and offset, and whether some of it is NaN.
+    """Find a column's centre, scale, range and offset, and whether some of it is NaN.
 
-    They are the median and the median distance from it, with ties given little
-    weight. So neither a wild cell nor a sentinel in most rows, such as -9999 or 0,
-    squeezes the other values together. A constant column has the scale 0.
+    The first two are the median and the median distance from it, with ties given
+    little weight. So neither a wild cell nor a sentinel in most rows, such as -9999 or
+    0, squeezes the other values together. A constant column has the scale 0.
     """
     is_nan = np.isnan(values)
     is_present = ~is_nan & (weight > 0)
     if not is_present.any():
-        return 0.0, 0.0, 0.0, False
+        return (0.0,) * 6
     has_nan = weight[is_nan].any()
     distinct, index = np.unique(values[is_present], return_inverse=True)
     distinct, totals = distinct.astype(float), np.bincount(index, weight[is_present])
@@ -166,8 +178,22 @@ def _fit_column(values: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
     distance = np.abs(distinct - centre)
     # Smaller distances are rounding errors.
     scale = _NORMAL_SCALE * _median(distance, capped * (distance > 1e-13 * abs(centre)))
-    squashed = _squash(distinct - centre, scale or np.inf, _LIMIT)
-    return centre, scale, np.average(squashed, weights=totals), has_nan
+    z = _standardise(distinct, centre, scale or np.inf).clip(-_LARGEST, _LARGEST)
+    offset = np.average(_squash(z, _LIMIT), weights=totals)
+    return centre, scale, *_plausible_range(z), offset, has_nan
+
+
+def _plausible_range(distinct: np.ndarray) -> tuple[float, float]:
+    """Extend the range of sorted values by as much as their tails are thin.
+
+    A counter or a date ends abruptly, and all new rows lie beyond it, where the
+    networks know nothing. Those rows are read as the latest that were seen.
+    """
+    last = len(distinct) - 1
+    inner = np.array([_TAIL_SHARE, 1 - _TAIL_SHARE]) * last
+    ends = distinct[[0, last]]
+    low, high = ends + 2 * (ends - np.interp(inner, np.arange(last + 1), distinct))
+    return low, high
 
 
 def _median(values: np.ndarray, weight: np.ndarray) -> float:

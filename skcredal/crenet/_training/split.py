@@ -69,9 +69,9 @@ def split_rows(
     if groups is not None:
         ties = _connect(ties, groups)
     fold = np.full(len(y), -1)
+    if merge:
+        rows, weight = _merge_copies(sample, identity, groups)
     if share:
-        if merge:
-            rows, weight = _merge_copies(sample, identity, groups)
         # A member that held out a merged common row would know nothing of its value.
         free = rows[~is_common[rows]] if merge and groups is None else rows
         fold_of_tie = np.full(ties.max() + 1, -1)
