@@ -20,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from skcredal import Multicalibration
 
-from .table_peers import catboost_proba
+from .table_peers import fit_catboost
 from .tables import TABLES, TableSplit, split_table
 from .tools import Options, table
 
@@ -141,6 +141,7 @@ def run(options: Options) -> Iterator[str]:
                 )
                 found = rival_losses(build(), split, has_peers)
                 if has_peers:
-                    found["CatBoost"] = log_loss(split.y_test, catboost_proba(split))
+                    proba = fit_catboost(split.X, split.y)(split.X_test)
+                    found["CatBoost"] = log_loss(split.y_test, proba)
                 losses.setdefault(name, []).append(found | our_losses(build(), split))
         yield summarise(base, losses)

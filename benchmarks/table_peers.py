@@ -1,9 +1,11 @@
 """CatBoost and RealMLP at their defaults, on one thread."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
-from .tables import TableSplit
+PredictProba = Callable[[pd.DataFrame], np.ndarray]
 
 
 def _with_missing_level(frame: pd.DataFrame) -> pd.DataFrame:
@@ -13,28 +15,25 @@ def _with_missing_level(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def catboost_proba(split: TableSplit) -> np.ndarray:
-    """Fit CatBoost, and return its probabilities for the test rows."""
+def fit_catboost(X: pd.DataFrame, y: np.ndarray) -> PredictProba:
+    """Fit CatBoost."""
     from catboost import CatBoostClassifier
 
     model = CatBoostClassifier(
-        cat_features=list(split.X.select_dtypes("category")),
+        cat_features=list(X.select_dtypes("category")),
         thread_count=1,
         verbose=0,
         allow_writing_files=False,
     )
-    model.fit(_with_missing_level(split.X), split.y)
-    return model.predict_proba(_with_missing_level(split.X_test))
+    model.fit(_with_missing_level(X), y)
+    return lambda frame: model.predict_proba(_with_missing_level(frame))
 
 
-def realmlp_proba(split: TableSplit) -> np.ndarray:
+def fit_realmlp(X: pd.DataFrame, y: np.ndarray) -> PredictProba:
     """Fit one RealMLP for log loss, with medians for the numbers that it lacks."""
     from pytabkit import RealMLP_TD_Classifier
 
-    medians = split.X.median(numeric_only=True).fillna(0)
-    X, X_test = (
-        _with_missing_level(frame).fillna(medians) for frame in (split.X, split.X_test)
-    )
+    medians = X.median(numeric_only=True).fillna(0)
     model = RealMLP_TD_Classifier(
         val_metric_name="cross_entropy",
         use_ls=False,
@@ -42,4 +41,5 @@ def realmlp_proba(split: TableSplit) -> np.ndarray:
         n_threads=1,
         random_state=0,
     )
-    return model.fit(X, split.y).predict_proba(X_test)
+    model.fit(_with_missing_level(X).fillna(medians), y)
+    return lambda frame: model.predict_proba(_with_missing_level(frame).fillna(medians))
