@@ -8,11 +8,15 @@ from .problem import Problem
 
 
 def fit_factors(
-    problem: Problem, changes: NDArray, bounds: list[tuple[float, float]]
+    problem: Problem,
+    changes: NDArray,
+    bounds: list[tuple[float, float]],
+    penalty: float = 1.0,
 ) -> NDArray:
     """Return the factors of held-out changes whose sum has the least loss.
 
-    A weak penalty spreads the weight over changes that do equally well.
+    The penalty, in nats for a factor of 1, shrinks the changes that save little and
+    spreads the weight over those that do equally well.
     """
     changes = np.ascontiguousarray(changes.transpose(0, 2, 1))
     scores, labels = (
@@ -28,7 +32,7 @@ def fit_factors(
         total = proba.sum(axis=0)
         loss = weight @ (np.log(total) - (logits * labels).sum(axis=0))
         gradient = np.tensordot(changes, (proba / total - labels) * weight, 2)
-        return loss + factors @ factors, gradient + 2 * factors
+        return loss + penalty * factors @ factors, gradient + 2 * penalty * factors
 
     start = np.zeros(len(changes))
     return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -21,6 +21,10 @@ from .ridge import Linear, Ridge
 _N_LANDMARKS = 256
 # The prior standard deviations of the model's logits that are tried in turn.
 _STRENGTHS = (3.0, 10.0, 30.0)
+# A typical landmark lies at this squared distance from its fifth neighbour. That makes
+# the kernel narrow where the rows have few dimensions, within these factors.
+_NEIGHBOUR_DISTANCE = 0.15
+_NARROWING = (0.5, 3.0)
 # Directions with a smaller eigenvalue add rounding error and nothing else.
 _LEAST_EIGENVALUE = 1e-4
 
@@ -53,7 +57,7 @@ def fit_kernel_basis(
 
     cumulative = np.cumsum(share * np.sqrt(problem.curvature.sum(axis=0) + 1e-12))
     drawn = np.searchsorted(cumulative, rng.random(_N_LANDMARKS) * cumulative[-1])
-    return KernelBasis(
+    basis = KernelBasis(
         centre=centre,
         scale=scale,
         stretch=stretch,
@@ -61,31 +65,45 @@ def fit_kernel_basis(
         points=points[drawn] * stretch,
         codes=table.codes[drawn],
     )
+    _fit_bandwidth(basis)
+    return basis
+
+
+def _fit_bandwidth(basis: KernelBasis) -> None:
+    """Rescale the distances to suit the spacing of the landmarks."""
+    distances = _distances(basis, basis["points"], basis["codes"])
+    distances[distances < 1e-9] = np.inf
+    spacing = np.median(np.sort(distances, axis=1)[:, 4])
+    factor = float(np.clip(_NEIGHBOUR_DISTANCE / spacing, *_NARROWING))
+    basis["stretch"] *= np.sqrt(factor)
+    basis["points"] *= np.sqrt(factor)
+    basis["mismatch"] *= factor
 
 
 def kernel_features(basis: KernelBasis, table: Table) -> NDArray:
     """Return each row's similarity to each landmark."""
     points = squash(table.numeric, basis["centre"], basis["scale"]) * basis["stretch"]
-    return _similarity(basis, points, table.codes)
+    return np.exp(-_distances(basis, points, table.codes))
 
 
-def _similarity(basis: KernelBasis, points: NDArray, codes: NDArray) -> NDArray:
-    exponent = points @ (2 * basis["points"].T)
-    exponent -= np.einsum("nd,nd->n", points, points)[:, None]
-    exponent -= np.einsum("md,md->m", basis["points"], basis["points"])
+def _distances(basis: KernelBasis, points: NDArray, codes: NDArray) -> NDArray:
+    """Return the squared distances from rows to the landmarks."""
+    distances = points @ (-2 * basis["points"].T)
+    distances += np.einsum("nd,nd->n", points, points)[:, None]
+    distances += np.einsum("md,md->m", basis["points"], basis["points"])
     if codes.shape[1]:
-        n_differing = np.zeros(exponent.shape, dtype=np.int16)
+        n_differing = np.zeros(distances.shape, dtype=np.int16)
         for ours, theirs in zip(codes.T, basis["codes"].T, strict=True):
             n_differing += ours[:, None] != theirs
-        exponent -= basis["mismatch"] * n_differing
-    return np.exp(exponent, out=exponent)
+        distances += basis["mismatch"] * n_differing
+    return distances
 
 
 def _nystroem(
     problem: Problem, basis: KernelBasis, table: Table
 ) -> tuple[NDArray, NDArray, NDArray]:
     """Return centred Nyström features, with the matrix and the mean that made them."""
-    gram = _similarity(basis, basis["points"], basis["codes"])
+    gram = np.exp(-_distances(basis, basis["points"], basis["codes"]))
     values, vectors = np.linalg.eigh(gram)
     kept = values > _LEAST_EIGENVALUE
     whitening = vectors[:, kept] / np.sqrt(values[kept])

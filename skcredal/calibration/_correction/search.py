@@ -30,6 +30,9 @@ FLOOR = 1e-12
 # kernel's gain rests on two fitted factors only, so it varies less by chance than those
 # of the corrections that are fitted to errors.
 _EVIDENCE = dict.fromkeys(NAMES, 7.0) | {"kernel": 4.0}
+# A small held-out gain overstates that on new rows: it was chosen among several, and
+# the final classifier is better than those of the folds.
+_BLEND_PENALTY = 3.0
 _MOST_CLASSES_FOR_TREES = 30
 
 
@@ -145,7 +148,7 @@ def _is_supported(gain: NDArray, fold: NDArray, name: str) -> bool:
 def _blend(problem: Problem, candidates: list[Candidate]) -> NDArray:
     """Return the candidates' weights, which may exceed 1 to undo their shrinkage."""
     changes = np.array([candidate.held_out for candidate in candidates])
-    shares = fit_factors(problem, changes, [(0, 1.5)] * len(changes))
+    shares = fit_factors(problem, changes, [(0, 1.5)] * len(changes), _BLEND_PENALTY)
     return np.where(shares < 0.02, 0, shares)
 
 
