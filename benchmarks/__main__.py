@@ -15,6 +15,7 @@ SUITES = (
     "calibration_speed",
     "entropy_speed",
     "network_speed",
+    "serving_speed",
     "growth",
     "calibration_quality",
     "table_calibration",

@@ -36,7 +36,7 @@ METHODS: dict[str, Fit] = {
     **{
         name: partial(ours, getattr(sc, name))
         for name in sc.calibration.__all__
-        if name[0].isupper()
+        if name[0].isupper() and name != "Multicalibration"
     },
     **PEERS,
 }
@@ -57,10 +57,11 @@ def measure(name: str, split: ScoreSplit) -> list[float]:
     # A peer's row of zeros or NaN counts as a uniform guess.
     proba = np.nan_to_num(as_proba("probabilities", proba), nan=1 / proba.shape[1])
     report: Any = calibration_report(y_test, proba, output_dict=True)
-    row = report["model"] | {
-        "classwise_ece": classwise_ece(y_test, proba, threshold="uniform")
-    }
-    return list(row.values())
+    names = ("accuracy", "top_5_accuracy", "log_loss", "brier", "top_label_ece")
+    return [
+        *(report["model"][name] for name in names),
+        classwise_ece(y_test, proba, threshold="uniform"),
+    ]
 
 
 def subsample(split: ScoreSplit, n_rows: int, seed: int) -> ScoreSplit:
