@@ -26,6 +26,9 @@ from ._core.steps import BothColumns, Chain, Clip, Mixture, Step, Table
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
+# The held-out log-likelihood for which a map that falls is worth flattening. Without
+# such members, the prediction is exactly the mixture that `weights_` describes.
+_LEAST_GAIN_IF_FALLING = 5.0
 
 
 @fill_docstring
@@ -57,8 +60,8 @@ class CalibratorCV(BaseCalibrator):
         Whether the map of two classes must never fall, so that it keeps the ranking of
         the scores. ``"auto"`` requires that unless precomputed scores clearly point
         away from the labels, which warns; True requires it even then. Default
-        candidates whose maps fall are left out. A blend of your own that falls is
-        replaced by `monotone_map_`.
+        candidates whose maps fall are left out, unless they clearly improve the
+        blend. A blend that falls is replaced by `monotone_map_`.
     verbose : int, default=0
         Whether to show a progress bar.
     %(common)s
@@ -170,16 +173,15 @@ class CalibratorCV(BaseCalibrator):
         contest = Contest(candidates, data, self.n_jobs, self.verbose)
         is_precomputed = isinstance(chain_start(self).estimator, str)
         self.log_odds_limit_ = self.monotone_map_ = probe = None
-        fitted = {}
+        fitted, falling = {}, []
         if must_rise(rows, self.monotone, is_precomputed, self.classes_):
             self.log_odds_limit_ = log_odds_limit(rows.scores)
             probe = Probe(data, self.log_odds_limit_, 4096)
         if probe and self.candidates is None:
             fitted = contest.refit([name for name in candidates if name not in notes])
-            falling = (k for k, v in fitted.items() if probe.falls(v._score_steps()))
-            notes |= dict.fromkeys(falling, "left out: its map falls")
+            falling = [k for k, v in fitted.items() if probe.falls(v._score_steps())]
 
-        self._select(contest, rows, notes)
+        self._select(contest, rows, notes, falling)
         used = list(dict.fromkeys([self.best_name_, *self.weights_]))
         fitted = fitted or contest.refit(used)
         self.calibrators_ = {name: fitted[name] for name in used}
@@ -188,7 +190,11 @@ class CalibratorCV(BaseCalibrator):
             self.monotone_map_ = coarse.nearest_rising(blend)
 
     def _select(
-        self, contest: Contest, rows: CalibrationRows, notes: dict[str, str]
+        self,
+        contest: Contest,
+        rows: CalibrationRows,
+        notes: dict[str, str],
+        falling: list[str],
     ) -> None:
         """Cross-validate the candidates that have no note yet, and weigh them."""
         names = [name for name in contest.candidates if name not in notes]
@@ -201,6 +207,10 @@ class CalibratorCV(BaseCalibrator):
         else:
             trials = contest.cross_validate(names, folds, scorer is not None)
         held_out = HeldOut(trials, folds, contest.data, self.classes_, scorer)
+        if falling:
+            gain = _LEAST_GAIN_IF_FALLING if self.blend else np.inf
+            left_out = held_out.drop_needless(falling, gain)
+            notes = notes | dict.fromkeys(left_out, "left out: its map falls")
 
         names, scores = held_out.names, held_out.scores
         if np.isnan(scores).any():

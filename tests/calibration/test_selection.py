@@ -72,6 +72,7 @@ def test_classifier_is_fitted_once_a_fold_and_once_more():
     assert sorted(sizes) == [60, 60, 60, 90]
 
 
+@pytest.mark.filterwarnings("ignore:.*repeats of training rows")
 def test_groups_keep_a_memorising_candidate_from_winning():
     logits, y = make_logits(60, 2)
     rows = np.arange(60).repeat(10)
