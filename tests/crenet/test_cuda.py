@@ -3,6 +3,7 @@
 These tests use only unittest, so that ``make gpu-check`` needs no test runner.
 """
 
+import importlib.util
 import io
 import pickle
 import tempfile
@@ -26,9 +27,15 @@ from skcredal.crenet import (
     DeepEnsembleClassifier,
     IntervalHead,
 )
+from skcredal.crenet._network import Dropout
 
 X, y = make_blobs(120, n_features=4, centers=3, cluster_std=3.0, random_state=0)
 IDS = np.column_stack([y, np.arange(120) % 7 + 3])
+# Numbers with gaps, a category of few levels, and one with enough to be embedded.
+TABLE = np.column_stack([np.where(X > 5, np.nan, X), y, np.arange(120) % 50])
+CATEGORIES = {"categorical_features": [4, 5]}
+# So wide and so empty that it stays sparse.
+WORDS = sparse.csr_array(np.random.default_rng(0).poisson(0.02, size=(120, 600)))
 
 
 def fit(X=X, cls=CreNetClassifier, arguments=None, **options):
@@ -107,13 +114,42 @@ class TestCuda(unittest.TestCase):
         Watch.earlier.clear()
 
     def assert_agrees_with_the_cpu(self, X=X, **options):
-        models = [fit(X, device=d, dtype="float64", **options) for d in ("cpu", "auto")]
+        # The devices have different generators, and so would drop different units.
+        with mock.patch.object(Dropout, "forward", lambda _, units, draw: units):
+            models = [
+                fit(X, device=device, dtype="float64", **options)
+                for device in ("cpu", "auto")
+            ]
         self.assertEqual(models[1].device_, "cuda")
         assert_allclose(*(model.predict_interval(X) for model in models), atol=1e-4)
+        return models
 
     def test_built_in_networks(self):
         self.assert_agrees_with_the_cpu(early_stopping=True)
         self.assert_agrees_with_the_cpu(cls=DeepEnsembleClassifier, delta=0.5)
+
+    def test_choice_between_the_recipes(self):
+        self.assert_agrees_with_the_cpu(max_epochs="auto", batch_size="auto")
+
+    def test_categories_and_gaps(self):
+        for embeds in (True, False):
+            self.assert_agrees_with_the_cpu(
+                TABLE, numeric_embedding=embeds, **CATEGORIES
+            )
+
+    @unittest.skipUnless(importlib.util.find_spec("pandas"), "needs pandas")
+    def test_frames(self):
+        import pandas as pd
+
+        frame = pd.DataFrame(TABLE).astype({4: "category", 5: str})
+        self.assert_agrees_with_the_cpu(frame, early_stopping=True)
+
+    def test_novelty(self):
+        cases = (TABLE, CATEGORIES), (WORDS, {}), (IDS, {"module": Words})
+        for rows, options in cases:
+            models = self.assert_agrees_with_the_cpu(rows, **options)
+            new = rows[:, np.roll(np.arange(rows.shape[1]), 1)]
+            assert_allclose(*(m.predict_novelty(new) for m in models), atol=0.02)
 
     def test_weights_groups_and_validation_rows(self):
         arguments = {"sample_weight": 1.0 + y, "groups": np.arange(120) // 7}
@@ -123,6 +159,7 @@ class TestCuda(unittest.TestCase):
 
     def test_sparse_rows(self):
         self.assert_agrees_with_the_cpu(sparse.csr_array(X * (X > 0)))
+        self.assert_agrees_with_the_cpu(WORDS, early_stopping=True)
 
     def test_another_optimizer(self):
         self.assert_agrees_with_the_cpu(
@@ -163,6 +200,13 @@ class TestCuda(unittest.TestCase):
         self.assertIn("accuracy", model.history_[0])
         self.assertEqual(pickled_devices(model), set())
 
+    def test_a_checkpoint_from_the_cpu_resumes(self):
+        with tempfile.TemporaryDirectory() as folder:
+            saver = stock.TrainEndCheckpoint(dirname=folder)
+            fit(callbacks=[saver], device="cpu")
+            model = fit(callbacks=[stock.LoadInitState(saver)])
+        self.assertEqual(len(model.history_), 6)
+
     def test_options_on_the_gpu_are_pickled_on_the_cpu(self):
         module, callback = mlp("cuda"), stock.Callback()
         callback.table = [torch.ones(2, device="cuda")]
@@ -179,12 +223,17 @@ class TestCuda(unittest.TestCase):
             assert_allclose(twin.predict_proba(X), model.predict_proba(X), atol=1e-3)
 
     def test_cuda_as_the_default_device(self):
-        for options in ({}, {"module": mlp}, {"device": "cpu", "early_stopping": True}):
-            expected = fit(**options).predict_interval(X)
+        for rows, options in (
+            (X, {"module": mlp}),
+            (WORDS, {}),
+            (TABLE, {"early_stopping": True, **CATEGORIES}),
+            (TABLE, {"early_stopping": True, "device": "cpu", **CATEGORIES}),
+        ):
+            expected = fit(rows, **options).predict_interval(rows)
             torch.set_default_device("cuda")
             try:
-                twin = pickle.loads(pickle.dumps(fit(**options)))
-                found = twin.predict_interval(X)
+                twin = pickle.loads(pickle.dumps(fit(rows, **options)))
+                found = twin.predict_interval(rows)
             finally:
                 torch.set_default_device(None)
             assert_allclose(found, expected, atol=1e-3)
@@ -250,7 +299,7 @@ class TestCuda(unittest.TestCase):
     def test_workers_use_a_gpu_that_the_client_lacks(self):
         def workers(tasks):
             with mock.patch("torch.cuda.is_available", return_value=True):
-                return [task(*args, **kwargs) for task, args, kwargs in tasks]
+                return [task.function(*args, **kwargs) for task, args, kwargs in tasks]
 
         for device in ("auto", "cuda"):
             with (
@@ -264,8 +313,10 @@ class TestCuda(unittest.TestCase):
             self.assertEqual(model.device_, "cpu")
 
     def test_a_step_never_waits_for_the_device(self):
-        for rows in (X, sparse.csr_array(X)):
-            model = fit(rows, callbacks=[ForbidWaiting()], early_stopping=True)
+        for rows, options in ((TABLE, CATEGORIES), (WORDS, {})):
+            model = fit(
+                rows, callbacks=[ForbidWaiting()], early_stopping=True, **options
+            )
             self.assertIsInstance(model.history_[-1]["valid_loss"], float)
 
     def test_partial_fit(self):

@@ -17,6 +17,8 @@ _EPOCH_STATISTICS_ROWS = 512
 _FINAL_STATISTICS_ROWS = 8192
 # A moving average spans at most this share of the training, lest it lag behind.
 _LONGEST_AVERAGE = 0.1
+# Neighbouring steps are much alike, so it takes about this many from its span.
+_AVERAGED_STEPS = 12
 
 
 class StopTraining(Exception):
@@ -89,6 +91,7 @@ class MovingAverage(Hook):
     ) -> None:
         epochs = min(self.epochs, _LONGEST_AVERAGE * len(net.epochs_))
         self.span_ = max(epochs * count_batches(len(dataset_train), net.batch_size), 1)
+        self.stride_ = max(int(self.span_ / _AVERAGED_STEPS), 1)
         if not self.weights_:
             self.weights_ = [p.detach() for p in net.module_.parameters()]
             self.average_ = [weight.clone() for weight in self.weights_]
@@ -100,9 +103,9 @@ class MovingAverage(Hook):
         self.latest_ = []
 
     def on_batch_end(self, net: Any, training: bool, **kwargs: Any) -> None:
-        if training:
-            self.n_steps_ += 1
-            decay = 1 - 1 / min(self.n_steps_, self.span_)
+        self.n_steps_ += training
+        if training and self.n_steps_ % self.stride_ == 0:
+            decay = 1 - self.stride_ / min(self.n_steps_, self.span_)
             get_ema_multi_avg_fn(decay)(self.average_, self.weights_, None)
 
     def on_epoch_trained(self, net: Any) -> None:

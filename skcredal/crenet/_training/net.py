@@ -231,6 +231,12 @@ class MemberNet(NeuralNetClassifier):
             "scale of X and of the module's output."
         )
 
+    def _zero_grad_optimizer(self, set_to_none: bool | None = None) -> None:
+        # The optimiser's own method spends most of its time in the profiler's hooks.
+        for group in self.optimizer_.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+
     def train_step_single(self, batch: Batch) -> Step:
         """Compute the members' mean loss on their own batches, and its gradient."""
         network = self.module_
