@@ -1,5 +1,6 @@
 import io
 import sys
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -271,6 +272,9 @@ def test_only_a_lone_candidate_is_called_chosen():
     shown = texts(plot.CalibratorRankingDisplay(results, best_name="a").plot())
     assert {"12%", "88%", "dropped"} <= set(shown)
     assert "chosen" not in " ".join(shown)
+    assert "a (best alone)" in shown
+    shown = texts(plot.CalibratorRankingDisplay(results, best_name="b").plot())
+    assert "b (simpler, near tie)" in shown
     results["weight"] = np.array([0, 1, 0])
     assert "a (chosen)" in texts(
         plot.CalibratorRankingDisplay(results, best_name="a").plot()
@@ -301,3 +305,31 @@ def test_reliability_labels_stay_on_the_figure(layout):
     figure.canvas.draw()
     assert display.count_ax_.xaxis.label.get_window_extent().y0 >= 0
     assert display.count_ax_.bbox.y1 < ax.bbox.y0
+
+
+def test_long_names_stay_on_the_figure_and_apart():
+    long = "boosted trees from a grid search, with a depth of 6, a rate of 0.05 and 400"
+    names = np.array([f"{letter} {long}" for letter in "abc"])
+    model = sc.VennAbers("logits").fit(X, names[Y])
+    candidates = {name: sc.TemperatureScaling("logits") for name in names.tolist()}
+    blend = sc.CalibratorCV("logits", candidates=candidates, cv=2).fit(X, Y)
+    rules = [f"{name} = {long} and age > 55" for name in names]
+    segments = metrics.worst_segments(Y, P, X, n=3) | {"segment": rules}
+    reliability = plot.ReliabilityDisplay.from_predictions
+    for display in (
+        reliability(names[Y], P, kind="classwise"),
+        reliability(names[Y], P, pos_label=names[0], name=long),
+        plot.CalibrationMapDisplay.from_estimator(model, name=long),
+        plot.RejectionCurveDisplay.from_estimator(model, X, names[Y], name=long),
+        plot.CredalIntervalDisplay.from_estimator(model, X),
+        plot.CalibratorRankingDisplay.from_estimator(blend),
+        plot.WorstSegmentsDisplay(segments).plot(),
+    ):
+        figure, ax = display.figure_, display.ax_
+        figure.canvas.draw()
+        assert ax.get_position().width > 0.35
+        parts = [ax.get_legend(), *(each.xaxis.label for each in figure.axes)]
+        for box in (part.get_window_extent() for part in parts if part is not None):
+            assert 0 <= box.x0 <= box.x1 <= figure.bbox.x1
+        boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+        assert not any(a.overlaps(b) for a, b in pairwise(boxes))

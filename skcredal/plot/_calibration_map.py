@@ -215,7 +215,7 @@ class CalibrationMapDisplay(Display):
             return display.plot(ax, **line_options)
         column = column_of(pos_label, model.classes_)
         labels = (
-            f"Probability of class {plain(model.classes_[column])}, before",
+            plain(f"Probability of class {model.classes_[column]}, before"),
             "Probability after",
         )
         before, after, interval = trace_map(model, column)

@@ -15,7 +15,9 @@ from ..credal import CredalSet
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "osD^vP*"
 GUIDE = {"color": "0.45", "linestyle": ":", "linewidth": 1, "zorder": 1}
-_LABEL_WIDTH = 36
+# Characters in a line of a tick label, and of a legend entry or an axis label.
+_TICK_WIDTH = 36
+_LINE_WIDTH = 48
 
 
 class Display:
@@ -55,18 +57,28 @@ def split_axes(ax: Any, side: str, share: float, **options: Any) -> Any:
     return ax.figure.add_subplot(given, **options)
 
 
-def plain(name: Any) -> str:
-    """Keep matplotlib from typesetting ``$a$``, and from hiding ``_a`` in a legend."""
-    text = "" if name is None else str(name).replace("$", r"\$")
+def plain(name: Any, width: int = _LINE_WIDTH) -> str:
+    """Return a name as text that matplotlib draws as it is, in lines of `width`.
+
+    Matplotlib would typeset ``$a$``, and hide ``_a`` in a legend.
+    """
+    lines = [] if name is None else str(name).splitlines()
+    text = "\n".join(fill(line, width) for line in lines).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
 
 def row_label(name: Any, joint: str | None = None) -> str:
     """Return a plain tick label, broken into lines, before each `joint` if long."""
     text = str(name)
-    if joint is not None and len(text) > _LABEL_WIDTH:
+    if joint is not None and len(text) > _TICK_WIDTH:
         text = text.replace(joint, f"\n{joint.lstrip()}")
-    return plain("\n".join(fill(line, _LABEL_WIDTH) for line in text.splitlines()))
+    return plain(text, _TICK_WIDTH)
+
+
+def rows_height(labels: list[str], least: float) -> float:
+    """Return the inches that evenly spaced rows need for their labels to stay apart."""
+    n_lines = np.array([0, *(label.count("\n") + 1 for label in labels), 0])
+    return len(labels) * max(least, 0.1 * (n_lines[1:] + n_lines[:-1]).max() + 0.05)
 
 
 def next_style(ax: Any, **given: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 from .._meta.responses import classifier_proba
 from .._utils.probabilities import check_probabilities
 from ..credal._predict import predict_credal_set
-from ._common import COLORS, Display, as_credal_set, class_names, row_label
+from ._common import COLORS, Display, as_credal_set, class_names, row_label, rows_height
 from ._docs import fill_docstring
 
 
@@ -69,7 +69,10 @@ class CredalIntervalDisplay(Display):
         self : object
             The display.
         """
-        ax = self._set_axes(ax, (5.4, 1.4 + 0.35 * len(self.proba)))
+        names = [row_label(label) for label in self.labels]
+        longest = max(len(line) for name in names for line in f"{name} ".splitlines())
+        size = max(5.4, 4.6 + 0.08 * longest), 1.4 + rows_height(names, 0.35)
+        ax = self._set_axes(ax, size)
         height = np.arange(len(self.proba))
         for rows, label, color, width in (
             (self.undominated, "Possible winner", COLORS[0], 9),
@@ -93,7 +96,7 @@ class CredalIntervalDisplay(Display):
             markersize=5,
             label="Prediction",
         )
-        ax.set_yticks(height, [row_label(label) for label in self.labels])
+        ax.set_yticks(height, names)
         ax.set(
             xlim=(-0.02, 1.02),
             ylim=(len(height) + 0.4, -0.6),

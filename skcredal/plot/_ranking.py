@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._meta.unwrap import final_estimator
 from ..calibration import CalibratorCV
-from ._common import COLORS, Display, plain, row_label, split_axes
+from ._common import COLORS, Display, plain, row_label, rows_height, split_axes
 from ._docs import fill_docstring
 
 
@@ -25,8 +25,8 @@ class CalibratorRankingDisplay(Display):
     cv_results : dict of ndarray
         The selector's `cv_results_`.
     best_name : str, default=None
-        The best single candidate. It is marked as chosen only if it makes the whole
-        prediction.
+        The best single candidate, or a simpler one that nearly ties with it. It is
+        marked as chosen only if it makes the whole prediction.
 
     Attributes
     ----------
@@ -69,13 +69,16 @@ class CalibratorRankingDisplay(Display):
         table = {
             key: np.asarray(column)[order] for key, column in self.cv_results.items()
         }
-        ax = self._set_axes(ax, (8.2, 1.2 + 0.3 * len(order)))
+        names = [row_label(name) for name in table["name"]]
+        for row in np.flatnonzero(table["name"] == self.best_name):
+            if table["weight"][row] == 1:
+                names[row] += " (chosen)"
+            else:
+                names[row] += " (simpler, near tie)" if row else " (best alone)"
+        ax = self._set_axes(ax, (8.2, 1.2 + rows_height(names, 0.3)))
         self.weight_ax_ = split_axes(ax, "right", 0.3, sharey=ax)
         self._draw_gaps(table)
         self._draw_weights(table["weight"])
-        names = [row_label(name) for name in table["name"]]
-        for row in np.flatnonzero(table["name"] == self.best_name):
-            names[row] += " (chosen)" if table["weight"][row] == 1 else " (best alone)"
         ax.set_yticks(range(len(names)), names)
         ax.set_ylim(len(names) - 0.4, -0.6)
         return self
@@ -107,7 +110,7 @@ class CalibratorRankingDisplay(Display):
             ax.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(gap))))
         else:
             ax.locator_params(axis="x", nbins=4)
-        ax.set(xlim=(0, None), xlabel=f"Held-out score behind the best, {score[0]:.4f}")
+        ax.set(xlim=(0, None), xlabel=f"Held-out score below the best ({score[0]:.4f})")
         for row, note in list(enumerate(table.get("note", [])))[n_scored:]:
             look = {
                 "va": "center",

@@ -110,7 +110,7 @@ class ReliabilityDisplay(Display):
         spans = self.bin_spans or [spans_around(curve.forecast) for curve in curves]
         counts = [curve.weight for curve in curves]
         draw_counts(self.count_ax_, spans, counts, styles, self.scale)
-        self.count_ax_.set_xlabel(f"Predicted probability of {plain(self.event)}")
+        self.count_ax_.set_xlabel(plain(f"Predicted probability of {self.event}"))
         ax.set_ylabel("Observed frequency")
         self._add_legend()
         return self

@@ -112,7 +112,7 @@ def make_curves(
     for (name, forecasts), bins in zip(events, binned, strict=True):
         # The legend has the metric's own figure, whatever the scale.
         error = np.average(np.abs(bins.rate - bins.forecast), weights=bins.weight)
-        figure = f"ECE {error:.3f}"
+        figure = f"ECE {error:.{4 if 0 < error < 0.01 else 3}f}"
         edges = bin_edges(forecasts, n_bins, strategy) if shared is None else shared
         bins = fill_bins(forecasts, edges)
         band = None

@@ -10,7 +10,7 @@ from sklearn.utils import check_scalar
 
 from .._meta.responses import classifier_proba
 from ..metrics import worst_segments
-from ._common import COLORS, Display, row_label
+from ._common import COLORS, Display, row_label, rows_height
 from ._docs import fill_docstring
 
 
@@ -72,7 +72,8 @@ class WorstSegmentsDisplay(Display):
             np.asarray(self.segments[key])
             for key in ("segment", "n_rows", "expected", "observed", "pvalue")
         )
-        ax = self._set_axes(ax, (7.6, 1.5 + 0.55 * len(rules)))
+        names = [row_label(rule, " and ") for rule in rules]
+        ax = self._set_axes(ax, (7.6, 1.5 + rows_height(names, 0.55)))
         height = np.arange(len(rules))
         colors = [COLORS[1] if p < self.alpha else "0.7" for p in pvalue]
         ax.hlines(height, expected, observed, colors, linewidth=3)
@@ -80,7 +81,7 @@ class WorstSegmentsDisplay(Display):
             expected, height, facecolors="white", edgecolors="black", zorder=3
         )
         self.observed_ = ax.scatter(observed, height, c=colors, marker="D", zorder=3)
-        ax.set_yticks(height, [row_label(rule, " and ") for rule in rules])
+        ax.set_yticks(height, names)
         ax.set(
             xlim=(0, None), ylim=(max(len(rules), 1) - 0.4, -0.6), xlabel="Frequency"
         )
