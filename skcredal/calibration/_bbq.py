@@ -1,10 +1,13 @@
 """Bayesian binning into quantiles."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, softmax
 
-from ._core.binary import SortedProblem
+from ..metrics._weights import are_whole
+from ._core.binary import BinaryProblems, SortedProblem
 from ._core.bins import StepCalibrator
 from ._core.docs import fill_docstring
 
@@ -20,6 +23,10 @@ class BayesianBinning(StepCalibrator):
 
     For `n` rows the histograms have from ``n**(1/3) / 10`` to ``10 * n**(1/3)`` bins.
     Each of `B` bins has a beta prior of strength ``2 / B`` around its midpoint.
+
+    Overstated evidence would favour bins that hold one row. Weights that are not whole
+    numbers therefore count for at most their effective sample size,
+    ``sum(w)**2 / sum(w**2)``.
 
     Parameters
     ----------
@@ -51,10 +58,18 @@ class BayesianBinning(StepCalibrator):
 
     _on_log_odds = False
 
+    def _fit_binary(self, problems: BinaryProblems) -> None:
+        weight = problems.weight
+        if weight is not None and not are_whole(weight):
+            share = weight / weight.sum()
+            size = min(weight.sum(), 1 / (share @ share))
+            problems = replace(problems, weight=size * share)
+        super()._fit_binary(problems)
+
     def _fit_table(self, problem: SortedProblem) -> tuple[NDArray, NDArray]:
         limit = max(_MAX_MEAN_WEIGHT * len(problem.score), _ALWAYS_COUNTED)
         root = min(round(float(np.cbrt(min(problem.total, limit))), 9), _MAX_BINS / 10)
-        sizes = np.arange(max(1, int(root / 10)), int(np.ceil(10 * root)) + 1)
+        sizes = np.arange(max(1, root // 10), max(1, np.ceil(10 * root)) + 1, dtype=int)
         # The bins of all the histograms stand side by side in flat arrays.
         starts = np.cumsum(sizes) - sizes
         size = np.repeat(sizes, sizes)

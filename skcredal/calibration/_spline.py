@@ -11,6 +11,7 @@ from ._core.docs import fill_docstring
 from ._core.one_vs_rest import OneVsRestCalibrator
 from ._core.steps import Chain, Elementwise, Step, Table
 from ._solvers.logistic import LogisticData, newton
+from ._solvers.temperature import NEGLIGIBLE_GAP
 
 _N_KNOTS = 10
 _PENALTIES = 10.0 ** np.arange(1, -8, -1)
@@ -28,7 +29,8 @@ def _place_knots(data: LogisticData) -> NDArray:
     knots = np.array([score[quantile_index(total, levels)] for score, total in pairs])
     # A share of even spacing keeps the knots apart where scores are tied.
     span = knots[:, -1:] - knots[:, :1]
-    span = np.where(span > 1e-9 * np.abs(knots[:, :1]), span, 1 + np.abs(knots[:, :1]))
+    size = np.abs(knots[:, :1])
+    span = np.where(span > np.maximum(1e-9 * size, NEGLIGIBLE_GAP), span, 1 + size)
     return 0.9 * knots + 0.1 * (knots[:, :1] + span * np.linspace(0, 1, _N_KNOTS))
 
 

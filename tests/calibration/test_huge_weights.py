@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from sklearn.metrics import log_loss
 
 import skcredal as sc
 from skcredal.calibration import from_json
@@ -54,3 +55,21 @@ def test_bbq_takes_its_bins_from_the_rows_at_hand():
     finally:
         tracemalloc.stop()
     assert peak < 100e6
+
+
+@pytest.mark.filterwarnings("ignore:.*Weights are counts")
+@pytest.mark.parametrize("scale", [1, 2.9, 1e3, 1e200])
+def test_bbq_is_not_misled_by_survey_weights(scale):
+    logits, y = make_logits(3300, 2)
+    weight = np.random.default_rng(0).lognormal(size=300)
+    losses = []
+    for given in (None, scale * weight / weight.mean()):
+        model = sc.BayesianBinning("logits").fit(logits[:300], y[:300], given)
+        losses.append(log_loss(y[300:], model.predict_proba(logits[300:])))
+    assert losses[1] < 1.2 * losses[0]
+
+
+def test_bbq_with_next_to_no_weight_gives_its_prior():
+    logits, y = make_logits(50, 2)
+    model = fit(sc.BayesianBinning("logits"), logits, y, np.full(50, 1e-200))
+    assert_allclose(model.predict_proba(logits), 0.5)

@@ -169,6 +169,8 @@ def extreme_scores():
     masked[:, 0] = Z[:, 0]
     yield "logits", Z * 1e5, Y
     yield "logits", Z * 1e-5, Y
+    yield "logits", Z * 1e-320, Y
+    yield "logits", Z[:, 0] * 1e-120, Y == 0
     yield "logits", masked, Y
     yield "logits", np.where(np.isinf(masked), np.finfo(np.float32).min, Z), Y
     yield "logits", Z, Z.argmax(axis=1)

@@ -19,7 +19,7 @@ from .._solvers.gaussian_process import (
     maximize,
 )
 from .._solvers.logistic import fit_line
-from .._solvers.temperature import fit_temperature, logit_gap_moments
+from .._solvers.temperature import NEGLIGIBLE_GAP, fit_temperature, logit_gap_moments
 from .binary import BinaryProblems
 from .scores import Scores
 from .steps import Step
@@ -69,6 +69,7 @@ def temperature_prior(scores: Scores, y: NDArray, weight: NDArray) -> PriorMean:
 
 def platt_prior(margin: NDArray, y: NDArray, weight: NDArray) -> PriorMean:
     """Fit Platt scaling, with a positive slope, to the margins of two classes."""
+    margin = np.where(np.abs(margin) < NEGLIGIBLE_GAP, 0, margin)
     problem = BinaryProblems(margin[None], y[None] == 1, weight, np.zeros(1, np.intp))
     (slope,), (intercept,) = fit_line(problem.logistic_data())
     size = np.average(np.abs(margin), weights=weight) or 1.0
@@ -124,9 +125,8 @@ class LatentModel:
         low, high = weighted_quantile(
             x[matters], mass[matters], np.array([5e-4, 1 - 5e-4])
         )
-        return np.array(
-            [low, high if high - low > 1e-9 * abs(low) else low + 1 + abs(low)]
-        )
+        has_width = high - low > max(1e-9 * abs(low), NEGLIGIBLE_GAP)
+        return np.array([low, high if has_width else low + 1 + abs(low)])
 
     def _on_grid(
         self,

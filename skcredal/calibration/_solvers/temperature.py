@@ -19,6 +19,8 @@ _MAX_ITER = 100
 # From this many scores on, a sample of the rows gives the solver its start, and
 # float32 input is summed in float32.
 _LARGE = 2**21
+# Logits that differ by less count as equal: their squares would underflow.
+NEGLIGIBLE_GAP = 1e-50
 
 
 class Logits(Protocol):
@@ -86,9 +88,9 @@ def fit_temperature(scores: Logits, y: NDArray, weight: NDArray) -> float:
         np.subtract(row_max(logits), logits, out=logits)
         target += weight[rows] @ at_labels(logits, y[rows])
         uniform_gap += weight[rows] @ row_sum(logits)[:, 0] / scores.n_classes
-    if uniform_gap == 0:
-        return 1.0
     scale = uniform_gap / weight.sum()
+    if scale < NEGLIGIBLE_GAP:
+        return 1.0
     if target >= uniform_gap * (1 - 1e-9):
         warn(
             "The scores favour the labels no more than chance, or point away from "
