@@ -20,7 +20,7 @@ from .._utils.validation import (
     to_numpy,
 )
 from ._docs import fill_docstring
-from ._inputs import column_classes, read_columns, read_truth
+from ._inputs import column_classes, read_columns, read_truth, warn_if_misordered
 
 
 def _read_uncertainty(values: ArrayLike, name: str) -> NDArray:
@@ -109,6 +109,7 @@ def _is_right(y: NDArray, y_pred: ArrayLike, labels: ArrayLike | None) -> NDArra
     if predicted.dtype.kind == "f" or (predicted.ndim == 2 and predicted.shape[1] > 1):
         proba = check_probabilities(y_pred, "y_pred")
         classes = column_classes(y, proba.shape[1], labels)
+        warn_if_misordered(y_pred, classes, "y_pred")
         return label_codes(y, classes, "y_true") == proba.argmax(axis=1)
     predicted = check_labels(y_pred, "y_pred", warn_on_column=False)
     if is_text(y) != is_text(predicted):
@@ -217,7 +218,9 @@ def set_accuracy(
             f"predict_set, but row {is_binary.argmin()} is "
             f"{describe_classes(mask[is_binary.argmin()])}."
         )
-    y, mask, weight, _ = read_columns(y_true, mask, labels, sample_weight, "y_set")
+    y, mask, weight, _ = read_columns(
+        y_true, mask, labels, sample_weight, "y_set", y_set
+    )
     share = at_labels(mask, y) / np.maximum(mask.sum(axis=1), 1)
     bonus = {"u65": 0.6, "u80": 1.2}[utility]
     return float(np.average(share + bonus * share * (1 - share), weights=weight))

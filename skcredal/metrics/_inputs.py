@@ -12,9 +12,11 @@ from .._utils.validation import (
     check_labels,
     check_same_length,
     check_sample_weight,
+    describe_classes,
     label_codes,
     warn_if_numerals,
 )
+from .._utils.warnings import warn
 from ._weights import count_observations
 
 
@@ -66,16 +68,35 @@ def column_classes(y: NDArray, n_columns: int, labels: ArrayLike | None) -> NDAr
     return classes
 
 
+def warn_if_misordered(given: Any, classes: NDArray, name: str) -> None:
+    """Warn if a frame's columns are named after the classes, but in another order."""
+    header = list(map(str, getattr(given, "columns", ())))
+    if not header or header == list(map(str, range(len(header)))):
+        return
+    names = list(map(str, classes))
+    if header != names and sorted(header) == sorted(names):
+        warn(
+            f"The columns of {name} are named {describe_classes(header)}, but are read "
+            f"by position as the classes {describe_classes(classes)}. Pass `labels` in "
+            "the order of the columns."
+        )
+
+
 def read_columns(
     y_true: ArrayLike,
     table: NDArray,
     labels: ArrayLike | None,
     sample_weight: ArrayLike | None,
     name: str,
+    given: Any = None,
 ) -> Predictions:
-    """Match labels to the columns of a table, and drop the rows of weight zero."""
+    """Match labels to the columns of a table, and drop the rows of weight zero.
+
+    `given` is the container that the table came in, which may name its columns.
+    """
     y, weight = read_truth(y_true, len(table), sample_weight, name)
     classes = column_classes(y, table.shape[1], labels)
+    warn_if_misordered(given, classes, name)
     if not weight.all():
         y, table, weight = (array[weight > 0] for array in (y, table, weight))
     codes = label_codes(y, classes, "y_true")
@@ -97,4 +118,4 @@ def read_predictions(
 ) -> Predictions:
     """Check the arguments that the metrics of probabilities have in common."""
     proba = check_probabilities(y_proba, "y_proba", check_sum=check_sum)
-    return read_columns(y_true, proba, labels, sample_weight, "y_proba")
+    return read_columns(y_true, proba, labels, sample_weight, "y_proba", y_proba)

@@ -8,22 +8,39 @@ from scipy.special import expit, logit, ndtr, ndtri
 from ._bins import Bins, Forecasts
 
 
-def _excess_variance(forecasts: Forecasts, member: NDArray) -> NDArray:
+def event_weight_ratio(forecasts: Forecasts) -> float:
+    """Return the mean weight of an observation with the event over one without."""
+    weight, count = (
+        np.bincount(forecasts.outcome, values, 2) for values in forecasts[2:]
+    )
+    return float(weight[1] / weight[0] * count[0] / count[1]) if count.all() else 1.0
+
+
+def _excess_variance(
+    forecasts: Forecasts, member: NDArray, ratio: float = 1
+) -> NDArray:
     """Return the factor by which redrawn outcomes understate each group's variance.
 
     Redrawing keeps each row's weight, but weights may depend on the outcome, as when
     one class was subsampled. The factor compares the weight of an observation where
     the errors are with its weight where they were expected. It is 1 for counts.
+
+    A group may happen to lack the heavier outcome. The factor is therefore at least
+    what follows from `ratio`, the `event_weight_ratio` of all the data.
     """
     probability, outcome, weight, _ = forecasts
     unit = forecasts.unit_weight()
 
-    def mean_unit(variance: NDArray) -> NDArray:
+    def mean_unit(unit: NDArray, variance: NDArray) -> NDArray:
         mass = weight / weight.max() * (variance + 1e-100)
         return np.bincount(member, mass * unit) / np.bincount(member, mass)
 
-    seen = mean_unit((outcome - probability) ** 2)
-    return np.maximum(seen / mean_unit(probability * (1 - probability)), 1)
+    variance = probability * (1 - probability)
+    seen = mean_unit(unit, (outcome - probability) ** 2)
+    # Of a row's variance, the share 1 - p comes from the event and p from its absence.
+    unit_if_absent = np.where(outcome, unit / ratio, unit)
+    implied = mean_unit(unit_if_absent * (ratio + probability * (1 - ratio)), variance)
+    return np.maximum(np.maximum(seen, implied) / mean_unit(unit, variance), 1)
 
 
 def redraw_rates(
@@ -76,16 +93,19 @@ def shift_to_rate(probability: NDArray, rate: float, weight: NDArray) -> NDArray
     return expit(log_odds + brentq(excess, -60, 60, xtol=1e-9))
 
 
-def excess_pvalue(forecasts: Forecasts, sign: int) -> float:
+def excess_pvalue(forecasts: Forecasts, sign: int, ratio: float = 1) -> float:
     """Return the chance of so many events (`sign` 1) or so few (-1), if calibrated.
 
     A normal approximation would raise false alarms where events are rare or weights
     skewed. This is the normal tail of the signed root of the likelihood ratio, which
     follows the skew, with a continuity correction of half an observation.
+
+    `ratio` is the `event_weight_ratio` of the data that these rows are a part of.
     """
     probability, outcome, _, count = forecasts
     if not len(count):
         return 1.0
+    (factor,) = _excess_variance(forecasts, np.zeros(len(count), dtype=np.intp), ratio)
     if sign < 0:
         probability, outcome = 1 - probability, ~outcome
     probability = np.clip(probability, 1e-12, 1 - 1e-12)
@@ -102,5 +122,4 @@ def excess_pvalue(forecasts: Forecasts, sign: int) -> float:
     tilt = brentq(excess, 0, limit, maxiter=1000) if excess(limit) > 0 else limit
     cumulant = np.logaddexp(0, log_odds + tilt * unit) - np.logaddexp(0, log_odds)
     deviance = 2 * max(tilt * total - count @ cumulant, 0)
-    (factor,) = _excess_variance(forecasts, np.zeros(len(count), dtype=np.intp))
     return float(ndtr(-np.sqrt(deviance / factor)))

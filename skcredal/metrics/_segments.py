@@ -14,7 +14,7 @@ from .._utils.warnings import without_repeats
 from ._bins import Forecasts, class_forecasts, forecasts_of
 from ._docs import fill_docstring
 from ._inputs import Predictions, column_classes, counted_rows, read_predictions
-from ._noise import excess_pvalue, shift_to_rate
+from ._noise import event_weight_ratio, excess_pvalue, shift_to_rate
 from ._rule_search import RuleSearch
 from ._rules import Conditions
 from ._weights import is_frequency_table
@@ -110,8 +110,9 @@ def _test(segments: list[Segment], events: list[Forecasts]) -> list[float]:
     pvalues, corrected = [], events
     for _, rows, event, sign in segments:
         rows = rows[events[0].n_observations[rows] > 0]
+        ratio = event_weight_ratio(events[event])
         tail = max(
-            excess_pvalue(e[event].take(rows), sign) for e in (events, corrected)
+            excess_pvalue(e[event].take(rows), sign, ratio) for e in (events, corrected)
         )
         pvalues.append(min(2 * len(segments) * tail, 1.0))
         if pvalues[-1] < _CLEAR_PVALUE:

@@ -14,13 +14,14 @@ from .._utils.warnings import warn
 _LARGEST_MEAN_COUNT = 20
 
 
-def _are_whole(weight: NDArray) -> bool:
+def are_whole(weight: NDArray) -> bool:
+    """Say whether weights are whole numbers whose sum a float holds exactly."""
     return np.array_equal(weight, np.round(weight)) and weight.sum() < 2**53
 
 
 def is_frequency_table(inputs: NDArray, y: NDArray, weight: NDArray) -> bool:
     """Say whether the rows tally the labels of each distinct input, one row a label."""
-    if not _are_whole(weight):
+    if not are_whole(weight):
         return False
     identity = row_identities(inputs)
     pairs = row_identities(np.column_stack([identity, y]))
@@ -36,7 +37,7 @@ def count_observations(y: NDArray, proba: NDArray, weight: NDArray) -> NDArray:
     Whole numbers are counts if they are small, or form a frequency table. Any other
     weights are survey or importance weights, and each row is one observation.
     """
-    are_small = _are_whole(weight) and weight.mean() <= _LARGEST_MEAN_COUNT
+    are_small = are_whole(weight) and weight.mean() <= _LARGEST_MEAN_COUNT
     are_counts = are_small or is_frequency_table(proba, y, weight)
     return weight if are_counts else np.ones(len(weight))
 

@@ -253,6 +253,17 @@ def test_numerals_stored_as_text_warn_once(measure, recwarn):
     assert ["`labels`" in str(warning.message) for warning in recwarn] == [True]
 
 
+@every_measure
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_columns_named_in_another_order_warn(measure, frame, recwarn):
+    y, proba = np.array(["no", "yes"])[Y], frame({"yes": P[:, 1], "no": P[:, 0]})
+    measure(y, proba, labels=["yes", "no"])
+    measure(Y, pd.DataFrame(P[:, ::-1]), labels=[1, 0])
+    assert not recwarn
+    measure(y, proba)
+    assert ["by position" in str(warning.message) for warning in recwarn] == [True]
+
+
 def test_messages_stay_short_with_many_classes():
     proba, labels = np.full((2, 900), 1 / 900), np.arange(900)
     for call in (

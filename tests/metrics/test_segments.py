@@ -105,6 +105,21 @@ def test_false_alarms_are_rare(design):
     assert np.mean(alarms) <= 0.2
 
 
+@pytest.mark.parametrize("thinned", [0, 1])
+def test_false_alarms_are_rare_if_one_class_was_subsampled(thinned):
+    """The search is drawn to segments that happen to lack the heavy rows."""
+    alarms = []
+    for seed in range(20):
+        y, proba, X = make(2000, seed=seed)
+        kept = (y != thinned) | (np.random.default_rng([seed, 1]).random(2000) < 1 / 25)
+        weight = np.where(y[kept] == thinned, 25, 1)
+        found = worst_segments(
+            y[kept], proba[kept], X[kept], n=3, sample_weight=weight, random_state=seed
+        )
+        alarms.append(found["pvalue"].min() <= 0.05)
+    assert sum(alarms) <= 2
+
+
 def test_weights_act_as_repeated_and_dropped_rows():
     y, proba, X = make(1500, where="age > 55")
     X, weight = X[["age", "region"]], np.arange(1500) % 3
