@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss
 
 import skcredal as sc
 
-from .data import as_proba, load_scores, synthetic_logits, synthetic_scores
+from .data import ScoreSplit, as_proba, load_scores, synthetic_logits, synthetic_scores
 from .peers import Fit, netcal, probmetrics, scikit_learn
 from .tools import Options, peak_megabytes, seconds, table
 
@@ -27,6 +27,13 @@ PEERS: dict[str, Fit] = {
     "netcal BBQ": netcal("BBQ"),
     "netcal beta": netcal("BetaCalibration"),
 }
+RIVALS = (
+    "scikit-learn sigmoid",
+    "scikit-learn temperature",
+    "probmetrics svs",
+    "probmetrics sms",
+    "probmetrics ivap-ovr",
+)
 
 
 def compare(source: str, X: Any, y: Any, work: dict[Any, list[str]]) -> list[list[Any]]:
@@ -38,6 +45,25 @@ def compare(source: str, X: Any, y: Any, work: dict[Any, list[str]]) -> list[lis
         theirs = peer_seconds(fastest)
         rows.append([cls.__name__, ours, fastest, theirs, theirs / ours])
     return rows
+
+
+def selector_and_rivals(split: ScoreSplit) -> list[list[Any]]:
+    """Rank CalibratorCV and the peers that score well, each with its time."""
+    source, X, y, X_test, y_test = split
+    fits: dict[str, Fit] = {
+        "CalibratorCV": lambda source, X, y: (
+            sc.CalibratorCV(source).fit(X, y).predict_proba
+        ),
+        **{name: PEERS[name] for name in RIVALS},
+    }
+    loss = {
+        name: log_loss(y_test, fit(source, X, y)(X_test)) for name, fit in fits.items()
+    }
+    time = {name: seconds(fit, source, X, y) for name, fit in fits.items()}
+    return [
+        [name, f"{loss[name]:.4f}", time[name], time["CalibratorCV"] / time[name]]
+        for name in sorted(fits, key=loss.__getitem__)
+    ]
 
 
 def run(options: Options) -> Iterator[str]:
@@ -84,7 +110,6 @@ def run(options: Options) -> Iterator[str]:
         sc.SplineCalibration: ["probmetrics spline"],
         sc.VectorScaling: ["probmetrics svs"],
         sc.MatrixScaling: ["probmetrics sms"],
-        sc.CalibratorCV: ["scikit-learn sigmoid"],
     }
     rows = compare("probabilities", proba, split.y, work)
     for row, cls in zip(rows, work, strict=True):
@@ -97,3 +122,6 @@ def run(options: Options) -> Iterator[str]:
         *proba.shape, "synthetic data" if options.quick else name
     )
     yield table(title, [*HEADER, "Test log loss, ours / peer"], rows)
+    title = "CalibratorCV and the peers on the same rows as logits, best loss first"
+    header = ["Method", "Test log loss", "Fit (s)", "CalibratorCV takes (times)"]
+    yield table(title, header, selector_and_rivals(split))
