@@ -25,6 +25,8 @@ SUITES = (
     "table_networks",
     "table_growth",
     "true_probabilities",
+    "novelty_speed",
+    "novelty_quality",
     "credal_quality",
     "corruption",
     "active_learning",

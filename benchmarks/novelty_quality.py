@@ -35,7 +35,7 @@ GROUPS = {
     "Tasks that no constant was chosen on": CONFIRMATION_TASKS,
 }
 # At most this many familiar and this many unfamiliar rows are scored.
-N_SCORED = 2000
+N_SCORED = 1000
 
 
 def hidden_features(model: CreNetClassifier, X: np.ndarray) -> np.ndarray:

@@ -99,6 +99,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
         "decision": [StrOptions({"probability", "maximin", "maximax"})],
     }
 
+    _widest_spread = np.inf
     _novelty: Novelty | None = None
     # What models from version 0.1.0 hold instead.
     _reference: dict[str, Any] | None = None
@@ -166,6 +167,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
     def _finish_fit(self, data: FitData) -> None:
         X, schema = data.X, self._architecture.schema
+        # In log-odds. A 99% prediction that is widened by this stays below one bit.
+        self._widest_spread = 1.5 + 2 / np.log(len(self.classes_))
         self._novelty = self._reference = scores = None
         if self.distance_aware:
             rng = check_random_state(self.random_state)
@@ -226,7 +229,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):
-            yield _combine(self._forward(X[rows]).output, "mean", self._architecture)
+            yield self._combine(self._forward(X[rows]).output, "mean")
 
     def _proba_chunks(self, X: Any) -> Iterator[np.ndarray]:
         return map(CredalSet.intersection_probability, self._mean_sets(X))
@@ -245,7 +248,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
         for rows in self._architecture.chunks(X.shape[0]):
             chunk = X[rows]
             activations = self._forward(chunk)
-            sets = _combine(activations.output, self.credal_set, self._architecture)
+            sets = self._combine(activations.output, self.credal_set)
             if self.distance_aware and self._novelty is not None:
                 if scores is None:
                     own = novelty_scores(self._novelty, self._views(chunk, activations))
@@ -262,29 +265,33 @@ class CreNetClassifier(BaseNetworkEnsemble):
                 *mix_with_vacuous(sets.lower, sets.upper, share)
             )
 
+    def _combine(self, output: list[Tensor], rule: str) -> CredalSet:
+        """Merge the members' probability bounds by their mean or their envelope."""
+        # Reductions are far faster in the heads' own layout, with the rows innermost.
+        lower, upper = (bound.mT for bound in predict_bounds(*output))
+        if rule == "mean":
+            lower, upper = lower.mean(dim=0), upper.mean(dim=0)
+        else:
+            lower, upper = lower.amin(dim=0), upper.amax(dim=0)
+            design = self._architecture
+            if design.n_deviations and design.n_members > 1:
+                low, high = _spread_bounds(output[0], design, self._widest_spread)
+                lower, upper = lower.minimum(low), upper.maximum(high)
+        return CredalSet._from_valid(lower.cpu().numpy().T, upper.cpu().numpy().T)
 
-def _combine(output: list[Tensor], rule: str, design: Architecture) -> CredalSet:
-    """Merge the members' probability bounds by their mean or their envelope."""
-    # Reductions are far faster in the heads' own layout, with the rows innermost.
-    lower, upper = (bound.mT for bound in predict_bounds(*output))
-    if rule == "mean":
-        lower, upper = lower.mean(dim=0), upper.mean(dim=0)
-    else:
-        lower, upper = lower.amin(dim=0), upper.amax(dim=0)
-        if design.n_deviations and design.n_members > 1:
-            low, high = _spread_bounds(output[0], design)
-            lower, upper = lower.minimum(low), upper.maximum(high)
-    return CredalSet._from_valid(lower.cpu().numpy().T, upper.cpu().numpy().T)
 
-
-def _spread_bounds(midpoint: Tensor, design: Architecture) -> tuple[Tensor, Tensor]:
+def _spread_bounds(
+    midpoint: Tensor, design: Architecture, widest: float
+) -> tuple[Tensor, Tensor]:
     """Bound each probability by the members' mean log-odds and their deviation.
 
     A handful of members often agree on a row by chance, so its variance is averaged
-    with that of all the training rows.
+    with that of all the training rows. That is mostly the variance of contested rows,
+    so `widest` keeps it from opening every class of a sure row.
     """
     odds = log_odds(midpoint.mT)
     mean = odds.mean(dim=0)
     variance = (odds - mean).square_().sum(dim=0) / (len(odds) - 1)
     half = design.n_deviations * ((variance + design.mean_variance) / 2).sqrt_()
+    half.clamp_(max=widest)
     return (mean - half).sigmoid_(), (mean + half).sigmoid_()

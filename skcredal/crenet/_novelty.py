@@ -39,8 +39,8 @@ _N_COMPONENTS = 64
 _AXIS_ROWS = 1000
 # The scores come in pairs of a distance and its ratio: among the inputs, among the
 # features, among their directions, and to the classes' means.
-_IMPORTANCE = np.array([1.0, 1.0, 2.0, 0.5, 2.0, 0.5, 0.5, 0.5])
-_OF_NEIGHBOURS, _OF_GAUSSIANS = slice(2, 6), slice(6, 8)
+_IMPORTANCE = np.array([1.0, 0.5, 2.0, 1.0, 4.0, 1.0, 0.5, 0.5])
+_OF_FEATURES, _OF_GAUSSIANS = slice(2, 8), slice(6, 8)
 # The bounds on the rows on which single members are compared, and on their features.
 _COMPARED_ROWS, _COMPARED_NUMBERS = 1500, 2**22
 
@@ -108,11 +108,14 @@ def fit_novelty(
     is_sampled = sample.position >= 0
     central = held_out_gaussian_parts(points, labels, sample.owner[sample.rows])
     parts[is_sampled, _OF_GAUSSIANS] = central[sample.position[is_sampled]]
-    parts[:, _OF_NEIGHBOURS] += _training_gap(
-        kept, view, sample, held_out, parts[:, _OF_NEIGHBOURS]
+    parts[:, _OF_FEATURES] += _training_gap(
+        kept, view, sample, held_out, parts[:, _OF_FEATURES]
     )
     rows, weight = sample.rows[~is_seen], sample.weight[~is_seen]
-    scale = fit_scale(parts[rows], is_common[rows], weight, _IMPORTANCE)
+    importance = _IMPORTANCE.copy()
+    # Features that are the same for all rows differ only by rounding errors.
+    importance[_OF_FEATURES] *= np.ptp(points, axis=0).max() > 1e-5 * np.abs(some).max()
+    scale = fit_scale(parts[rows], is_common[rows], weight, importance)
     return kept | {"space": space, "scale": scale}, combine(scale, parts, is_common)
 
 
@@ -196,10 +199,11 @@ def _training_gap(
     seen, unseen = [], []
     for member, points in enumerate(np.split(features, len(held_out), axis=1)):
         neighbours = fit_neighbours(points, labels)
+        gaussians = fit_gaussians(points, labels)
         for found, mask in ((seen, is_seen[member]), (unseen, is_unseen[member])):
-            found.append(
-                neighbour_parts(neighbours, points[queries[mask]], skipped[mask])
-            )
+            some = points[queries[mask]]
+            near = neighbour_parts(neighbours, some, skipped[mask])
+            found.append(np.hstack([near, gaussian_parts(gaussians, some)]))
     samples = (parts.T, np.vstack(seen).T, np.vstack(unseen).T, parts[sample.rows].T)
     gap = np.column_stack(list(map(rank_gap, *samples)))
     return gap * (1 - is_held.mean(axis=0))[:, None]

@@ -14,7 +14,9 @@ _HARDNESS = 2.0
 # The percentiles are tabulated at multiples of this. Rounding errors then cannot
 # move a row across a tie.
 _STEP = 2.0**-9
-_MIDPOINT, _STEEPNESS = 1.4, 4.0
+# Withdrawing a tenth of a sure belief costs about a bit. That happens at this
+# percentile, and one half is withdrawn this much further on.
+_DOUBTED_LEVEL, _TO_MIDPOINT, _STEEPNESS = 0.975, 0.55, 4.0
 
 
 class Scale(TypedDict):
@@ -44,8 +46,8 @@ def fit_scale(
     """Learn from held-out rows, which have one column of `parts` for each score."""
     ordinary = parts[~is_common] if (~is_common).sum() >= _FEWEST_ROWS else parts
     origins, units = _origin_and_unit(ordinary)
-    slopes = _HARDNESS / units
-    offsets = np.log(importance) - origins * slopes
+    slopes = _HARDNESS / units * (importance > 0)
+    offsets = np.log(importance.clip(1e-30)) - origins * slopes
     origin, unit = _origin_and_unit(_soft_maximum(ordinary * slopes + offsets))
     slope = 1 / max(float(unit), _HARDNESS / 2)
     offset = -slope * float(origin)
@@ -64,7 +66,7 @@ def fit_scale(
         offset=offset,
         knots=knots,
         levels=levels,
-        midpoint=_MIDPOINT,
+        midpoint=max(float(np.interp(_DOUBTED_LEVEL, levels, knots)), 1) + _TO_MIDPOINT,
         steepness=_STEEPNESS,
     )
 

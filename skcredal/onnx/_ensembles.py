@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..crenet import CreNetClassifier, DeepEnsembleClassifier
-from ..crenet._architecture import Architecture
 from ..crenet._base import BaseNetworkEnsemble
 from ._graph import Prediction, Tensor, concatenate, sigmoid, softmax
 from ._inputs import Input
@@ -44,7 +43,7 @@ def crenet_prediction(model: CreNetClassifier, inputs: list[Input]) -> Predictio
     merit = {"probability": proba, "maximin": lower, "maximax": upper}[model.decision]
 
     if model.credal_set == "envelope":
-        lower, upper = _tighten(*_envelope(lowers, uppers, odds, design))
+        lower, upper = _tighten(*_envelope(lowers, uppers, odds, model))
     if model.distance_aware and model._novelty is not None:
         share = vacuous_share(model._novelty, table, features, upper)
         lower, upper = _tighten((1.0 - share) * lower, upper + share * (1.0 - upper))
@@ -74,9 +73,10 @@ def _nan_if_infinite(values: Tensor, table: GraphTable) -> Tensor:
 
 
 def _envelope(
-    lowers: Tensor, uppers: Tensor, odds: Tensor, design: Architecture
+    lowers: Tensor, uppers: Tensor, odds: Tensor, model: CreNetClassifier
 ) -> Bounds:
     """Span the members' intervals, and the spread of their log-odds."""
+    design = model._architecture
     lower = lowers.min(axis=0, keepdims=False)
     upper = uppers.max(axis=0, keepdims=False)
     if not design.n_deviations or design.n_members == 1:
@@ -85,6 +85,7 @@ def _envelope(
     squares = (odds - mean).square().sum(axis=0, keepdims=False)
     variance = squares / (design.n_members - 1.0)
     half = ((variance + design.mean_variance) / 2.0).sqrt() * design.n_deviations
+    half = half.minimum(model._widest_spread)
     return lower.minimum(sigmoid(mean - half)), upper.maximum(sigmoid(mean + half))
 
 
