@@ -122,4 +122,6 @@ def excess_pvalue(forecasts: Forecasts, sign: int, ratio: float = 1) -> float:
     tilt = brentq(excess, 0, limit, maxiter=1000) if excess(limit) > 0 else limit
     cumulant = np.logaddexp(0, log_odds + tilt * unit) - np.logaddexp(0, log_odds)
     deviance = 2 * max(tilt * total - count @ cumulant, 0)
-    return float(ndtr(-np.sqrt(deviance / factor)))
+    # No tail is less likely than its far end, where the approximation is weakest.
+    only_events = np.exp(count @ np.log(probability))
+    return float(max(ndtr(-np.sqrt(deviance / factor)), only_events))

@@ -202,7 +202,11 @@ def worst_segments(
     unit = unit / np.average(unit, weights=count)
     most = max(_MAX_SEARCHED_ROWS, _MAX_SEARCHED_CELLS / conditions.n_columns)
     share = min(0.5, most / np.count_nonzero(count))
-    searched = check_random_state(random_state).binomial(count.astype(np.int64), share)
+    # Copies draw no random numbers, so they are divided as weights would be.
+    searched, is_first = np.zeros(len(count)), count > 0
+    searched[is_first] = check_random_state(random_state).binomial(
+        count[is_first].astype(np.int64), share
+    )
     to_search, to_test = (
         [e._replace(weight=unit * part, n_observations=part) for e in named.values()]
         for part in (searched, count - searched)
