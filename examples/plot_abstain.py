@@ -1,57 +1,44 @@
 """
-Abstain under unequal costs
-===========================
+Abstain to keep an error rate
+=============================
 
-Missing a malignant tumour costs far more than a needless treatment, and a second
-opinion costs least. With a cost matrix, a credal set picks the action whose worst
-expected cost is smallest. That refers more patients than the expected cost of a point
-prediction would: it is the price of caution.
+State the error rate that you accept among the answers, and the classifier withholds
+the rest. A cut-off that meets it on the held-out rows exceeds it on new rows about half
+the time. With ``confidence=0.95``, at most one fit in twenty does, and a few more rows
+go unanswered.
 """
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sklearn.datasets import load_breast_cancer
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import train_test_split
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
 
-from skcredal import AbstainingClassifier, CredalEnsembleClassifier
-from skcredal.plot import RejectionCurveDisplay
+from skcredal import AbstainingClassifier
 
-X, y = load_breast_cancer(return_X_y=True)
-X_train, X_test, y_train, y_test = train_test_split(
-    X, y, test_size=0.5, stratify=y, random_state=0
-)
-forest = CredalEnsembleClassifier(RandomForestClassifier(), random_state=0)
-forest.fit(X_train, y_train)
-
-costs = np.array(
-    [
-        # malignant, benign
-        [0, 5],  # treat
-        [50, 0],  # discharge
-        [1, 1],  # refer for a second opinion
-    ]
-)
-rules = {
-    "most probable class": forest.predict(X_test),
-    "least expected cost": (forest.predict_proba(X_test) @ costs.T).argmin(axis=1),
-    "least worst-case cost": forest.predict_credal_set(X_test).maximin(costs),
-}
-for name, action in rules.items():
-    missed = np.sum((action == 1) & (y_test == 0))
-    print(
-        f"{name:22} cost {costs[action, y_test].mean():.2f}, "
-        f"referred {np.mean(action == 2):3.0%}, tumours missed {missed}"
-    )
+rng = np.random.default_rng(0)
+X = rng.normal(size=(171_000, 4))
+y = X @ [4, 3, 2, 1] + rng.logistic(size=len(X)) > 0
+head = LogisticRegression().fit(X[:1000], y[:1000])
+X_new, y_new = X[1000:21_000], y[1000:21_000]
+is_wrong = head.predict(X_new) != y_new
 
 # %%
-# Without costs, state the error rate that you accept among the answers. The cut-off is
-# learnt out of fold.
+# There are 100 fits, each on its own 1,500 rows that the frozen model has not seen.
 
-model = AbstainingClassifier(forest, max_risk=0.02).fit(X_train, y_train)
-answered = ~model.predict_abstain(X_test)
-error = 1 - model.score(X_test[answered], y_test[answered])
-print(f"answered {answered.mean():.0%} of the test rows, {error:.1%} of them wrongly")
-
-RejectionCurveDisplay.from_estimator(forest, X_test, y_test, name="Total uncertainty")
+_, ax = plt.subplots(figsize=(5.8, 3.8), layout="constrained")
+for confidence in (None, 0.95):
+    model = AbstainingClassifier(
+        FrozenEstimator(head), max_risk=0.05, confidence=confidence
+    )
+    shares, risks = [], []
+    for rows in np.split(np.arange(21_000, len(y)), 100):
+        answered = ~model.fit(X[rows], y[rows]).predict_abstain(X_new)
+        shares.append(answered.mean())
+        risks.append(100 * is_wrong[answered].mean())
+    label = f"{confidence=}: {np.mean(shares):.0%} of rows answered"
+    print(f"{label}, {np.mean(np.array(risks) > 5):.0%} of fits above max_risk")
+    ax.hist(risks, np.arange(2, 7.1, 0.25), alpha=0.6, label=label)
+ax.axvline(5, color="black", linestyle=":", label="max_risk")
+ax.set(xlabel="Wrong answers on new rows (%)", ylabel="Fits")
+ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
 plt.show()
