@@ -29,6 +29,7 @@ SUITES = (
     "novelty_quality",
     "credal_quality",
     "corruption",
+    "guarantees",
     "active_learning",
 )
 

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from skcredal.shift import shift_test
 
@@ -109,3 +110,12 @@ def test_a_class_that_the_reference_lacks():
 def test_refused(y, new, message):
     with pytest.raises(ValueError, match=message):
         shift_test(y, [0.2, 0.7], new)
+
+
+@pytest.mark.slow
+def test_it_warns_against_adjusting_the_last_fifth_of_bank_marketing(load_data):
+    data = load_data("table_bank_marketing")
+    X, y, past = data["X"], data["y"], len(data["y"]) * 4 // 5
+    model = HistGradientBoostingClassifier(random_state=0).fit(X[:past:2], y[:past:2])
+    old, new = model.predict_proba(X[1:past:2]), model.predict_proba(X[past:])
+    assert shift_test(y[1:past:2], old, new, random_state=0).pvalue_beyond_prior < 0.01

@@ -261,5 +261,6 @@ def test_short_lists_of_intents(load_data):
     head = LogisticRegression(C=10).fit(data["X_train"].astype("f4"), data["y_train"])
     model = ConformalClassifier(FrozenEstimator(head), coverage=0.99)
     model.fit(data["X_val"], data["y_val"])
-    assert covered(model, data["X_test"], data["y_test"]).mean() > 0.985
+    codes = model.classes_.searchsorted(data["y_test"])
+    assert covered(model, data["X_test"], codes).mean() > 0.985
     assert model.predict_set(data["X_test"]).sum(axis=1).mean() <= 1.6
