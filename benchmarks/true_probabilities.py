@@ -13,6 +13,8 @@ from .tools import Options, table
 
 SIZES = (500, 2000, 10_000)
 N_TEST_ROWS = 2000
+# The intervals' constants were chosen on draws with lower seeds.
+FIRST_SEED = 10
 
 
 class Task(NamedTuple):
@@ -47,7 +49,7 @@ def coverage_and_width(model: Any, X: np.ndarray, proba: np.ndarray) -> list[flo
 
 def measure(task: Task, n_rows: int, seed: int, device: str = "cpu") -> np.ndarray:
     """Fit once, and measure the default sets and the published ones."""
-    rng = np.random.default_rng([seed, n_rows])
+    rng = np.random.default_rng([FIRST_SEED + seed, n_rows])
     (X, y, _), (X_test, _, proba) = (draw(task, n, rng) for n in (n_rows, N_TEST_ROWS))
     model = CreNetClassifier(device=device, random_state=seed).fit(X, y)
     published = copy.copy(model).set_params(credal_set="mean", distance_aware=False)
@@ -64,10 +66,10 @@ def run(options: Options) -> Iterator[str]:
             )
             means.append(found.mean(axis=0))
             rows.append([name, f"{n_rows:,}", *_cells(means[-1], found[:, 0, 0].min())])
+    published = ["Published: held", "Published: width"]
     yield table(
         "Rows whose intervals hold the true probabilities, and the median width",
-        ["Task", "Rows", "Held", "In the worst fit", "Width"]
-        + ["Published: held", "Published: width"],
+        ["Task", "Rows", "Held", "In the worst fit", "Width", *published],
         [*rows, ["Mean", "", *_cells(np.mean(means, axis=0), None)]],
     )
 

@@ -54,10 +54,11 @@ class Architecture:
     layout: Layout | None = None
     layers: Layers | None = None
     recipe: str | None = None
-    # What follows their training: the factor on the logits (an inverse temperature),
+    # What follows their training: the factor on the logits and each class's offset,
     # the members' mean variance of the log-odds, and the standard deviations that the
     # default set spans on either side of the mean log-odds.
     logit_factor: float = 1.0
+    logit_offsets: np.ndarray | float = 0.0
     mean_variance: float = 0.0
     n_deviations: float = 0.0
 

@@ -252,7 +252,9 @@ class BaseNetworkEnsemble(
 
     def _forward(self, X: Any, draw: int | None = None) -> Activations:
         activations = run_networks([net.module_ for net in self.nets_], X, draw)
-        activations.output[0] = activations.output[0] * self._architecture.logit_factor
+        design, logits = self._architecture, activations.output[0]
+        offsets = logits.new_tensor(design.logit_offsets)
+        activations.output[0] = (logits * design.logit_factor).add_(offsets)
         return activations
 
     def __sklearn_tags__(self) -> Tags:

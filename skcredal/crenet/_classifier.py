@@ -37,8 +37,9 @@ class CreNetClassifier(BaseNetworkEnsemble):
     from an overlap of the classes (aleatoric uncertainty). `predict_proba` is the
     intersection probability of the members' averaged bounds.
 
-    The built-in networks standardise their input, and the defaults adapt to the
-    data. ``credal_set="mean", distance_aware=False`` is the method as published.
+    The built-in networks take categories, text, NaN and unscaled numbers: see
+    :doc:`/tables`. ``credal_set="mean", distance_aware=False`` gives the sets as
+    published.
 
     Parameters
     ----------
@@ -48,7 +49,9 @@ class CreNetClassifier(BaseNetworkEnsemble):
         The share of each batch, in [0.5, 1], that trains the lower bounds: the
         rows that they fit worst. See :class:`~skcredal.crenet.CreNetLoss`.
     credal_set : {"envelope", "mean"}, default="envelope"
-        Whether the set spans all the members' intervals or averages them.
+        Whether the set spans all the members' intervals or averages them. With the
+        built-in networks, the envelope also spans a few standard deviations of the
+        members' log-odds, so that it usually holds the true probability.
     distance_aware : bool, default=True
         Whether to widen the set with a row's distance from the training data,
         until it holds every distribution. Networks tend to agree far from their

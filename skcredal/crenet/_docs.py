@@ -5,8 +5,16 @@ from .._utils.docs import docstring_filler
 PARTS = {
     "network_options": """\
 hidden_layer_sizes : "auto", int or sequence of int, default="auto"
-    Widths of the built-in ReLU layers. "auto" is (128, 128), or (256, 256) for
-    more than 256 classes. Ignored with `module`.
+    Widths of the built-in layers. "auto" is (128, 128) for the sharp networks and
+    (64, 64) for the smooth ones (see :doc:`/tables`), and twice that for more than
+    256 classes. Ignored with `module`, as are the next two.
+categorical_features : "from_dtype", array-like or None, default="from_dtype"
+    The columns that hold categories: names, indices or a boolean mask. "from_dtype"
+    takes the categorical, text and boolean columns, and None takes none.
+numeric_embedding : "auto" or bool, default="auto"
+    Whether to learn a periodic embedding of each numeric column, which finds steps
+    and bumps in it. "auto" is true for up to 64 columns, and for up to 512 whose
+    scales differ, so it is false for embeddings and pixels.
 module : callable or torch.nn.Module, default=None
     Your own backbone. ``module(**module_params)`` must map a batch to features
     of shape ``(batch, width)``; the output layer is added. `X` may then have
@@ -17,11 +25,12 @@ module_params : dict, default=None
     Arguments of `module`. `get_params` and `set_params` expose them as
     ``module__<name>``.
 max_epochs : "auto" or int, default="auto"
-    Length of the training. "auto" goes from 100 epochs for small data down to
-    20 for large data, or from 80 to 8 with more than 256 features.
+    Length of the training. "auto" goes from 60 epochs for small data, or 100 with a
+    `module`, down to 8 for large data. It also tries both the sharp and the smooth
+    built-in networks; a number trains the sharp ones alone.
 batch_size : "auto" or int, default="auto"
-    Largest number of rows in a batch. "auto" is one batch for up to 256 rows,
-    then 128, and 256 above 30,000 rows.
+    Largest number of rows in a batch. "auto" is 256. With a `module`, it is 128
+    for between 257 and 30,000 rows.
 learning_rate : "auto" or float, default="auto"
     The highest step size, which then decays along a cosine unless `callbacks` has
     an ``LRScheduler``. "auto" is 0.01.
@@ -32,7 +41,8 @@ backbone_learning_rate : "auto" or float, default="auto"
     that come with weights. At 0.0004 or less, those are fine-tuned: "auto" is then
     a few epochs of 32 rows a batch.
 weight_decay : "auto" or float, default="auto"
-    The optimiser's weight decay. "auto" is none.
+    The optimiser's weight decay. "auto" is 0.3 for the built-in networks, and none
+    with a `module` or an `optimizer`.
 optimizer : torch.optim.Optimizer class, default=None
     By default ``AdamW``. Bind any further arguments with ``functools.partial``.
 class_weight : "balanced" or dict, default=None
@@ -40,10 +50,11 @@ class_weight : "balanced" or dict, default=None
     classes the same total. The probabilities are then those of the reweighted
     classes.
 early_stopping : "auto" or bool, default="auto"
-    Whether each member holds out its own tenth of the rows, unless `fit` gets
-    `X_val`. If the log loss on those clearly rises, training ends and returns to
-    the best weights. "auto" is true if `max_epochs` is "auto", there is an
-    `X_val`, or a callback needs a validation score.
+    Whether each member holds out its own fifth of the rows, or tenth with a
+    `module`, unless `fit` gets `X_val`. If the log loss on those clearly rises,
+    training ends and returns to earlier weights. They also calibrate the built-in
+    networks. "auto" is true if `max_epochs` is "auto", there is an `X_val`, or a
+    callback needs a validation score.
 batch_norm : bool, default=True
     Whether to normalise the output layer over each batch.
 device : str or torch.device, default="auto"

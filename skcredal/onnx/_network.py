@@ -49,6 +49,7 @@ class Members:
                 units = units * self._stored(mask.swapaxes(1, 2))
         output, n_classes = self._head(units), self.design.n_classes
         logits = output.take(np.arange(n_classes)) * self.design.logit_factor
+        logits = logits + self.design.logit_offsets
         if not self.design.interval:
             return Outputs(units, logits, None)
         radius = softplus(output.take(n_classes + np.arange(n_classes)))

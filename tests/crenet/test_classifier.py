@@ -52,7 +52,8 @@ def member_outputs(model, X):
         output = units @ w["head.weight"].T - w["head.mean"]
         output *= w["head.gain"] / np.sqrt(w["head.variance"] + 1e-5)
         midpoint, raw = np.hsplit(output + w["head.bias"], 2)
-        outputs.append([design.logit_factor * midpoint, np.logaddexp(0, raw)])
+        midpoint = design.logit_factor * midpoint + design.logit_offsets
+        outputs.append([midpoint, np.logaddexp(0, raw)])
     return np.swapaxes(outputs, 0, 1)
 
 
@@ -74,10 +75,8 @@ def test_outputs_follow_from_the_members(model, X_new):
     lowers, uppers = moved_softmax(midpoints, -radii), moved_softmax(midpoints, radii)
     odds, design = logit(softmax(midpoints, axis=2)), model._architecture
     deviation = np.sqrt((odds.var(axis=0, ddof=1) + design.mean_variance) / 2)
-    low, high = (
-        expit(odds.mean(axis=0) + sign * design.n_deviations * deviation)
-        for sign in (-1, 1)
-    )
+    half = np.minimum(design.n_deviations * deviation, model._widest_spread)
+    low, high = expit(odds.mean(axis=0) - half), expit(odds.mean(axis=0) + half)
     assert 0 < np.mean(low < lowers.min(axis=0)) < 1
     lower, upper = np.min([*lowers, low], axis=0), np.max([*uppers, high], axis=0)
     envelope = np.dstack(reachable(lower, upper))

@@ -24,6 +24,8 @@ _FEWEST_EPOCHS = 8
 # More numbers than this are never embedded, and more than the second only if their
 # scales differ: numbers that are many and alike are an embedding or pixels already.
 _MOST_EMBEDDED, _ALWAYS_EMBEDDED = 512, 64
+# With this many rows or fewer, the intervals span this share of further deviations.
+_FEW_ROWS, _FEW_ROWS_WIDENING = 500, 0.4
 
 
 @dataclass(frozen=True)
@@ -41,15 +43,15 @@ class Recipe:
     most_epochs: int
     # By how many standard errors the held-out loss may exceed its lowest value.
     standard_errors: float
-    # The half-width of the default intervals, in the members' standard deviations.
+    # The half-width of the intervals with many rows: see `count_deviations`.
     n_deviations: float
 
 
 # Ensembles of sharp networks gain from training past each member's own best. Their
 # members differ mostly by chance, which the mean averages away, and those of smooth
 # networks mostly by their rows, which understates the error of the mean.
-SHARP = Recipe("sharp", "relu", 128, 0.3, 0.15, -1.0, 200, 60, 3.0, 2.0)
-SMOOTH = Recipe("smooth", "silu", 64, 0.15, 0.0, -3.0, 110, 40, 1.0, 3.0)
+SHARP = Recipe("sharp", "relu", 128, 0.3, 0.15, -1.0, 200, 60, 3.0, 1.8)
+SMOOTH = Recipe("smooth", "silu", 64, 0.15, 0.0, -3.0, 110, 60, 1.0, 3.0)
 
 
 def choose_widths(recipe: Recipe, sizes: Any, n_classes: int) -> tuple[int, ...]:
@@ -96,6 +98,15 @@ def count_epochs(recipe: Recipe, n_batches: int, n_inputs: int, n_classes: int) 
     cost = max(1, (n_inputs + SHARP.width + 2 * n_classes) / _USUAL_COST)
     epochs = round(recipe.epoch_budget / math.sqrt(n_batches * cost))
     return min(max(epochs, _FEWEST_EPOCHS), recipe.most_epochs)
+
+
+def count_deviations(recipe: Recipe, n_rows: int) -> float:
+    """Choose the intervals' half-width, in the members' standard deviations.
+
+    With few rows all members miss the same curves, which their spread cannot show.
+    """
+    scarcity = math.sqrt(min(1, _FEW_ROWS / n_rows))
+    return recipe.n_deviations * (1 + _FEW_ROWS_WIDENING * scarcity)
 
 
 def make_plan(options: Options) -> Plan:
