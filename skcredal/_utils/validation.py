@@ -214,6 +214,9 @@ def label_codes(y: NDArray, classes: NDArray, name: str = "y") -> NDArray[np.int
     if is_range and len(y) and y.min() >= 0 and y.max() < len(classes):
         return y.astype(np.intp, copy=False)
     if is_text(y) == is_text(classes):
+        if y.dtype.kind in "iu" and np.result_type(y, classes).kind == "f":
+            # NumPy would search these as floats, which merge labels above 2**53.
+            y, classes = y.astype(object), classes.astype(object)
         order = np.argsort(classes)
         found = np.searchsorted(classes[order], y)
         codes = order.take(found, mode="clip")

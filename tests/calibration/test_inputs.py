@@ -273,3 +273,10 @@ def test_refused_after_fit(make):
         pytest.raises(ValueError, match="row 99"),
     ):
         model.predict(changed(Z, (99, 0), np.nan))
+
+
+@pytest.mark.parametrize("dtypes", [("i8", "u8"), ("u8", "i8")], ids=str)
+def test_huge_labels_match_across_signed_and_unsigned(dtypes):
+    classes, y = (np.array([2**62, 2**62 + 1], dtype) for dtype in dtypes)
+    model = sc.PlattScaling("logits", classes=classes).fit([-1.0, 1.0], y)
+    assert model.predict([-1.0, 1.0]).tolist() == y.tolist()
