@@ -29,6 +29,7 @@ _NEAR_TIE = 2e-3
 # The held-out log-likelihood for which a map that falls is worth flattening. Without
 # such members, the prediction is exactly the mixture that `weights_` describes.
 _LEAST_GAIN_IF_FALLING = 5.0
+_FALLS = "left out: its map falls"
 
 
 @fill_docstring
@@ -197,6 +198,8 @@ class CalibratorCV(BaseCalibrator):
         falling: list[str],
     ) -> None:
         """Cross-validate the candidates that have no note yet, and weigh them."""
+        if not self.blend:
+            notes, falling = notes | dict.fromkeys(falling, _FALLS), []
         names = [name for name in contest.candidates if name not in notes]
         folds = selection_folds(rows, may_warn=not isinstance(self.cv, Integral | str))
         scorer = self._get_scorer()
@@ -208,9 +211,8 @@ class CalibratorCV(BaseCalibrator):
             trials = contest.cross_validate(names, folds, scorer is not None)
         held_out = HeldOut(trials, folds, contest.data, self.classes_, scorer)
         if falling:
-            gain = _LEAST_GAIN_IF_FALLING if self.blend else np.inf
-            left_out = held_out.drop_needless(falling, gain)
-            notes = notes | dict.fromkeys(left_out, "left out: its map falls")
+            left_out = held_out.drop_needless(falling, _LEAST_GAIN_IF_FALLING)
+            notes = notes | dict.fromkeys(left_out, _FALLS)
 
         names, scores = held_out.names, held_out.scores
         if np.isnan(scores).any():

@@ -11,7 +11,7 @@ from .._core.ranking import Ranking
 from .._core.reader import RawLogits
 from .._core.reversal import warn_of_reversal
 from .._core.rows import CalibrationRows
-from .._core.scores import Scores
+from .._core.scores import LARGEST_LOGIT, Scores
 from .._core.steps import Affine, Chain, Clip, Step
 
 # The standard errors by which the AUC of scores that point backwards is below a half.
@@ -57,7 +57,8 @@ def log_odds_limit(scores: Scores) -> float:
 def read_log_odds(limit: float) -> Step:
     """Return the steps from two classes' `Scores` to one column of finite log-odds."""
     difference = Affine(np.array([[-1.0], [1.0]]))
-    return Chain(RawLogits(), Clip(-1e30, 1e30), difference, Clip(-limit, limit))
+    finite = Clip(-LARGEST_LOGIT, LARGEST_LOGIT)
+    return Chain(RawLogits(), finite, difference, Clip(-limit, limit))
 
 
 class Probe:
