@@ -1,6 +1,7 @@
 """The Credal Deep Ensemble."""
 
 from collections.abc import Iterator
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -23,8 +24,15 @@ from ._fitting import FitData
 from ._interval import log_odds, predict_bounds
 from ._legacy_distance import legacy_vacuous_share
 from ._loss import CreNetLoss
-from ._network import Activations
-from ._novelty import Novelty, Views, fit_novelty, novelty_scores
+from ._network import Activations, Network, run_networks
+from ._novelty import (
+    Members,
+    Novelty,
+    Views,
+    fit_novelty,
+    needs_stand_in,
+    novelty_scores,
+)
 from ._tabular.rows import unpack
 
 
@@ -175,14 +183,17 @@ class CreNetClassifier(BaseNetworkEnsemble):
         self._novelty = self._reference = scores = None
         if self.distance_aware:
             rng = check_random_state(self.random_state)
-            self._novelty, scores = fit_novelty(
-                lambda rows: self._views_of(X, rows),
-                None if schema is None else (unpack(X, schema), schema),
-                draw_sample(
-                    data.identity, data.y, data.sample_weight, data.groups, rng
-                ),
-                data.held_out,
+            sample = draw_sample(
+                data.identity, data.y, data.sample_weight, data.groups, rng
             )
+            view = partial(self._views_of, X, [net.module_ for net in self.nets_])
+            members = Members(view, data.held_out)
+            stand_in = None
+            if data.train_stand_in and needs_stand_in(members, sample):
+                network, held_out = data.train_stand_in()
+                stand_in = Members(partial(self._views_of, X, [network]), [held_out])
+            table = None if schema is None else (unpack(X, schema), schema)
+            self._novelty, scores = fit_novelty(members, stand_in, table, sample)
         parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, scores))
         self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T
 
@@ -225,10 +236,12 @@ class CreNetClassifier(BaseNetworkEnsemble):
             return Views(unpack(X, design.schema), features)
         return Views(None if design.integers or design.input_keys else inputs, features)
 
-    def _views_of(self, X: Any, rows: np.ndarray) -> Iterator[Views]:
+    def _views_of(
+        self, X: Any, networks: list[Network], rows: np.ndarray
+    ) -> Iterator[Views]:
         for chunk in self._architecture.chunks(len(rows)):
             part = X[rows[chunk]]
-            yield self._views(part, self._forward(part))
+            yield self._views(part, run_networks(networks, part, None))
 
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):

@@ -1,6 +1,8 @@
 """From the arguments of `fit` to trained nets."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from .._utils.validation import (
 )
 from ._architecture import Architecture
 from ._custom.rows import identities, read_labels
+from ._network import Network
 from ._runtime import nearest_device
 from ._state import NetworkState
 from ._tabular.recipes import make_plan
@@ -28,11 +31,11 @@ from ._training.batches import count_batches
 from ._training.callbacks import bare, check_callbacks, wants_validation
 from ._training.finetuning import adapt_to_module, module_plan
 from ._training.plan import Options
-from ._training.saving import mean_history
+from ._training.saving import load_network, mean_history
 from ._training.split import Sample, split_rows
 from ._training.trainer import Trainer
 
-# The share of the rows that judges the trial of a backbone's learning rates.
+# The share of the rows that a single network on trial holds out.
 _TRIAL_SHARE = 0.2
 
 
@@ -48,6 +51,9 @@ class FitData(NamedTuple):
     groups: np.ndarray | None
     # The indices of the rows that each member held out.
     held_out: list[np.ndarray]
+    # Trains one more built-in network like the members, and gives the rows that it
+    # held out.
+    train_stand_in: Callable[[], tuple[Network, np.ndarray]] | None = None
 
 
 class NetworkFitting(NetworkState):
@@ -136,8 +142,20 @@ class NetworkFitting(NetworkState):
             saved = trainer.train(sample, split, validation, rng)
         self._load_nets(saved, device, dtype)
         self.history_ = mean_history([net["history"] for net in saved])
+
+        def train_stand_in() -> tuple[Network, np.ndarray]:
+            design = replace(self._architecture, n_members=1)
+            alike = replace(plan, epochs=len(self.history_), keep_best=False)
+            quiet = replace(
+                trainer, architecture=design, plan=alike, callbacks=[], verbose=0
+            )
+            trial = split_by(share=_TRIAL_SHARE, n_members=1)
+            (net,) = quiet.train(sample, trial, None, rng)
+            return load_network(design, net, device, dtype), trial.held_out[0]
+
         weight = check_sample_weight(sample_weight, len(sample.y), counts=False)
-        return FitData(X, sample.y, weight, identity, groups, split.held_out)
+        stand_in = train_stand_in if self.module is None else None
+        return FitData(X, sample.y, weight, identity, groups, split.held_out, stand_in)
 
     def _read_sample(
         self, X: Any, y: Any, sample_weight: Any

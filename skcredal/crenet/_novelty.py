@@ -43,6 +43,10 @@ _IMPORTANCE = np.array([1.0, 0.5, 2.0, 1.0, 4.0, 1.0, 0.5, 0.5])
 _OF_FEATURES, _OF_GAUSSIANS = slice(2, 8), slice(6, 8)
 # The bounds on the rows on which single members are compared, and on their features.
 _COMPARED_ROWS, _COMPARED_NUMBERS = 1500, 2**22
+# Sure predictions are seldom among the most novel, so sets can widen early.
+_DOUBTED_LEVEL = 0.95
+# The fewest held-out rows from which anything is learnt.
+_FEWEST_UNSEEN = 20
 
 
 class Views(NamedTuple):
@@ -59,6 +63,18 @@ class Views(NamedTuple):
 View = Callable[[NDArray], Iterator[Views]]
 
 
+class Members(NamedTuple):
+    """Some trained networks."""
+
+    view: View
+    #: For each network, the training rows that it did not train on.
+    held_out: list[NDArray]
+
+    def are_held_out(self, n_rows: int) -> NDArray[np.bool_]:
+        """Return a mask of shape (n_members, n_rows)."""
+        return np.array([np.isin(np.arange(n_rows), rows) for rows in self.held_out])
+
+
 class Novelty(TypedDict):
     """What is kept of the training rows. It is stored in pickles."""
 
@@ -71,17 +87,23 @@ class Novelty(TypedDict):
     scale: Scale
 
 
+def needs_stand_in(members: Members, sample: Sample) -> bool:
+    """Say whether only another network can show how unseen rows are treated."""
+    is_enough = len(sample.rows) >= 5 * _FEWEST_UNSEEN
+    return is_enough and not any(map(len, members.held_out))
+
+
 def fit_novelty(
-    view: View,
+    members: Members,
+    stand_in: Members | None,
     table: tuple[Table, TableSchema] | None,
     sample: Sample,
-    held_out: list[NDArray],
 ) -> tuple[Novelty, NDArray]:
     """Return what to keep, and the combined score of each training row as if new.
 
-    `table` holds all training rows of the built-in networks. `held_out` lists, for
-    each member, the rows that it did not train on.
+    `table` holds all training rows of the built-in networks.
     """
+    view = members.view
     n_rows, labels = len(sample.rows), sample.labels
     width = next(view(sample.rows[:1])).features.shape[1]
     n_axis_rows = np.clip(min(n_rows // 3, 2**22 // width), _N_COMPONENTS, _AXIS_ROWS)
@@ -108,14 +130,14 @@ def fit_novelty(
     is_sampled = sample.position >= 0
     central = held_out_gaussian_parts(points, labels, sample.owner[sample.rows])
     parts[is_sampled, _OF_GAUSSIANS] = central[sample.position[is_sampled]]
-    parts[:, _OF_FEATURES] += _training_gap(
-        kept, view, sample, held_out, parts[:, _OF_FEATURES]
-    )
+    gap = _training_gap(kept, stand_in or members, sample, parts[:, _OF_FEATURES])
+    is_trained = ~members.are_held_out(len(parts))
+    parts[:, _OF_FEATURES] += gap * is_trained.mean(axis=0)[:, None]
     rows, weight = sample.rows[~is_seen], sample.weight[~is_seen]
     importance = _IMPORTANCE.copy()
     # Features that are the same for all rows differ only by rounding errors.
     importance[_OF_FEATURES] *= np.ptp(points, axis=0).max() > 1e-5 * np.abs(some).max()
-    scale = fit_scale(parts[rows], is_common[rows], weight, importance)
+    scale = fit_scale(parts[rows], is_common[rows], weight, importance, _DOUBTED_LEVEL)
     return kept | {"space": space, "scale": scale}, combine(scale, parts, is_common)
 
 
@@ -170,40 +192,46 @@ def _parts(
 
 
 def _training_gap(
-    kept: Novelty, view: View, sample: Sample, held_out: list[NDArray], parts: NDArray
+    kept: Novelty, members: Members, sample: Sample, parts: NDArray
 ) -> NDArray:
     """Estimate how much higher the training rows' `parts` would be if they were new.
 
     Training draws a row's features towards those of its class, and no row is new to
     all members. So rows are scored by one member that held them out and by one that
-    did not, and the gap is added in the share of the members that trained on a row.
+    did not. The gap counts for the share of the members that trained on a row.
     """
-    is_held = np.zeros((len(held_out), len(parts)), dtype=bool)
-    for member, rows in enumerate(held_out):
-        is_held[member, rows] = True
+    view, held_out = members
     n_rows = max(_COMPARED_NUMBERS // len(kept["projection"]["centre"]), 500)
     used = spread_out(len(sample.rows), n_rows)
     rows, labels = sample.rows[used], sample.labels[used]
-    is_out = is_held[:, rows]
+    is_out = members.are_held_out(len(parts))[:, rows]
     # A lone member is compared on different rows.
     candidates = np.flatnonzero(is_out.any(axis=0) | (len(held_out) == 1))
     queries = candidates[spread_out(len(candidates), _COMPARED_ROWS)]
-    if is_out[:, queries].sum() < 20:
+    if is_out[:, queries].sum() < _FEWEST_UNSEEN:
         return np.zeros_like(parts)
 
     own = _own_chunks(kept, view, sample, rows[queries])
     skipped = np.vstack([_measure_inputs(kept, *c).skipped[:, used] for c in own])
-    features = _features(view, rows) - kept["projection"]["centre"]
+    features = _features(view, rows)
+    features -= features.mean(axis=0)
     is_unseen = is_out[:, queries]
-    is_seen = ~is_unseen & (np.roll(is_unseen, 1, axis=0) | (len(held_out) == 1))
+    is_seen = ~is_unseen & np.roll(is_unseen, 1, axis=int(len(held_out) == 1))
     seen, unseen = [], []
     for member, points in enumerate(np.split(features, len(held_out), axis=1)):
-        neighbours = fit_neighbours(points, labels)
-        gaussians = fit_gaussians(points, labels)
+        neighbours, is_trained = fit_neighbours(points, labels), ~is_out[member]
+        is_fitted = is_trained.copy()
+        is_fitted[queries[is_seen[member]]] = False
+        of_all = fit_gaussians(points, labels)
+        of_trained = fit_gaussians(points[is_fitted], labels[is_fitted])
         for found, mask in ((seen, is_seen[member]), (unseen, is_unseen[member])):
-            some = points[queries[mask]]
-            near = neighbour_parts(neighbours, some, skipped[mask])
-            found.append(np.hstack([near, gaussian_parts(gaussians, some)]))
+            some, skip = points[queries[mask]], skipped[mask]
+            # Unseen rows lie near each other, so the gap is too small if they stay
+            # in the sample. It is too large if they go, so both ways are averaged.
+            near = (
+                neighbour_parts(neighbours, some, s) for s in (skip, skip | ~is_trained)
+            )
+            central = (gaussian_parts(fitted, some) for fitted in (of_all, of_trained))
+            found.append(np.hstack([sum(near), sum(central)]) / 2)
     samples = (parts.T, np.vstack(seen).T, np.vstack(unseen).T, parts[sample.rows].T)
-    gap = np.column_stack(list(map(rank_gap, *samples)))
-    return gap * (1 - is_held.mean(axis=0))[:, None]
+    return np.column_stack(list(map(rank_gap, *samples)))

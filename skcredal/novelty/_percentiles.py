@@ -14,9 +14,8 @@ _HARDNESS = 2.0
 # The percentiles are tabulated at multiples of this. Rounding errors then cannot
 # move a row across a tie.
 _STEP = 2.0**-9
-# Withdrawing a tenth of a sure belief costs about a bit. That happens at this
-# percentile, and one half is withdrawn this much further on.
-_DOUBTED_LEVEL, _TO_MIDPOINT, _STEEPNESS = 0.975, 0.55, 4.0
+# How far the score rises while a tenth of a sure belief withdrawn becomes one half.
+_TO_MIDPOINT, _STEEPNESS = 0.55, 4.0
 
 
 class Scale(TypedDict):
@@ -41,9 +40,16 @@ class Scale(TypedDict):
 
 
 def fit_scale(
-    parts: NDArray, is_common: NDArray, weight: NDArray, importance: NDArray
+    parts: NDArray,
+    is_common: NDArray,
+    weight: NDArray,
+    importance: NDArray,
+    doubted: float = 0.975,
 ) -> Scale:
-    """Learn from held-out rows, which have one column of `parts` for each score."""
+    """Learn from held-out rows, which have one column of `parts` for each score.
+
+    At the percentile `doubted`, a sure belief loses a tenth, which is about one bit.
+    """
     ordinary = parts[~is_common] if (~is_common).sum() >= _FEWEST_ROWS else parts
     origins, units = _origin_and_unit(ordinary)
     slopes = _HARDNESS / units * (importance > 0)
@@ -66,7 +72,7 @@ def fit_scale(
         offset=offset,
         knots=knots,
         levels=levels,
-        midpoint=max(float(np.interp(_DOUBTED_LEVEL, levels, knots)), 1) + _TO_MIDPOINT,
+        midpoint=max(float(np.interp(doubted, levels, knots)), 1) + _TO_MIDPOINT,
         steepness=_STEEPNESS,
     )
 

@@ -71,9 +71,11 @@ def test_frames_with_categories_and_missing_values():
         assert np.mean(model.predict_novelty(strange) > 0.95) > 0.9
 
 
-def test_sparse_rows():
+@pytest.mark.parametrize("early_stopping", [True, False])
+def test_sparse_rows_that_the_networks_memorise(early_stopping):
     rng = np.random.default_rng(0)
-    model = make_pipeline(TfidfVectorizer(), make()).fit(*documents(rng, 600))
+    model = make_pipeline(TfidfVectorizer(), make(early_stopping=early_stopping))
+    model.fit(*documents(rng, 600))
     familiar = predict_novelty(model, documents(rng, 600)[0])
     strange = predict_novelty(model, documents(rng, 100, topics=[7])[0])
     assert np.mean(familiar > 0.95) == pytest.approx(0.05, abs=0.035)
