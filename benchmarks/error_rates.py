@@ -64,8 +64,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "10 classes": {"n_classes": 10},
     "Log-normal weights": {"design": "lognormal"},
     "The same, 2% positives": {"design": "lognormal", "offset": -5.0},
-    "Whole survey weights": {"design": "survey"},
-    "Negatives subsampled": {"design": "subsampled"},
+    "Whole survey weights, 200 to 3,000": {"design": "survey"},
+    "One negative in 4.5 kept, and weighted": {"design": "subsampled"},
     "Each row three times": {"design": "repeated"},
 }
 
