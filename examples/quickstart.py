@@ -12,21 +12,26 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import train_test_split
 
-from skcredal import CalibratorCV, CreNetClassifier
+from skcredal import CreNetClassifier, Multicalibration
 
 X, y = load_digits(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, stratify=y, random_state=0)
 
 # %%
-# A forest's probabilities are too timid. Cross-validation picks the remedy.
+# A forest's probabilities are too timid. :class:`~skcredal.Multicalibration` picks the
+# remedy by cross-validation, and then corrects what the features show to be still
+# wrong. Any classifier can stand in the forest's place.
 
 forest = RandomForestClassifier(random_state=0)
-model = CalibratorCV(forest).fit(X_train, y_train)
+model = Multicalibration(forest, random_state=0).fit(X_train, y_train)
 
-print("Calibrating a random forest: test log loss, lower is better")
-print(f"  before {log_loss(y_test, model.estimator_.predict_proba(X_test)):.3f}")
-print(f"  after  {log_loss(y_test, model.predict_proba(X_test)):.3f}")
-print(f"  best single method: {model.best_name_}")
+print("A random forest's test log loss, lower is better")
+for name, fitted in {
+    "as it comes": forest.fit(X_train, y_train),
+    "calibrated by its scores": model.calibrator_,
+    "and corrected by the features": model,
+}.items():
+    print(f"  {name:30}{log_loss(y_test, fitted.predict_proba(X_test)):.3f}")
 
 # %%
 # The ensemble trains on the digits 0 to 7, and then meets 8 and 9 too. Its intervals
