@@ -19,6 +19,7 @@ SUITES = (
     "growth",
     "calibration_quality",
     "table_calibration",
+    "segment_error",
     "correction_speed",
     "small_data",
     "error_rates",

@@ -1,6 +1,7 @@
 """Test log loss of calibrated classifiers on real tables, beside the peers'."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from skcredal import Multicalibration
 
 from .table_peers import fit_catboost
-from .tables import TABLES, TableSplit, split_table
+from .tables import FURTHER_TABLES, TABLES, TableSplit, split_table
 from .tools import Options, table
 
 RIVALS = ("scikit-learn", "MCGrad")
@@ -128,20 +129,27 @@ def summarise(base: str, losses: dict[str, list[Losses]]) -> str:
     return table(f"{base}: test log loss, {splits}.", ["Table", *means.columns], rows)
 
 
+def compare(
+    base: str, names: Sequence[str], seeds: Sequence[int], peers: Sequence[str] = ()
+) -> str:
+    """Score scikit-learn, these other peers and ours on some tables."""
+    losses: dict[str, list[Losses]] = {name: [] for name in names}
+    for name, seed in product(names, seeds):
+        is_real = name != "synthetic"
+        split = split_table(name, seed) if is_real else synthetic_split(seed)
+        found = rival_losses(BASES[base](), split, "MCGrad" in peers)
+        if "CatBoost" in peers:
+            proba = fit_catboost(split.X, split.y)(split.X_test)
+            found["CatBoost"] = log_loss(split.y_test, proba)
+        losses[name].append(found | our_losses(BASES[base](), split))
+    return summarise(base, losses)
+
+
 def run(options: Options) -> Iterator[str]:
-    for base, build in BASES.items():
-        # The other classifiers are a check, against scikit-learn on one split.
-        is_main = base == "LightGBM"
-        has_peers = is_main and not options.quick
-        losses: dict[str, list[Losses]] = {}
-        for name in ["synthetic"] if options.quick else TABLES:
-            for seed in options.seeds if is_main else [0]:
-                split = (
-                    synthetic_split(seed) if options.quick else split_table(name, seed)
-                )
-                found = rival_losses(build(), split, has_peers)
-                if has_peers:
-                    proba = fit_catboost(split.X, split.y)(split.X_test)
-                    found["CatBoost"] = log_loss(split.y_test, proba)
-                losses.setdefault(name, []).append(found | our_losses(build(), split))
-        yield summarise(base, losses)
+    if options.quick:
+        yield from (compare(base, ["synthetic"], [0]) for base in BASES)
+        return
+    yield compare("LightGBM", TABLES, options.seeds, ["MCGrad", "CatBoost"])
+    yield compare("LightGBM", FURTHER_TABLES, [0], ["MCGrad"])
+    yield compare("Random forest", TABLES, [0])
+    yield compare("Logistic regression", TABLES, [0])

@@ -22,6 +22,8 @@ TABLES = (
     "wine_quality",
     "hypothyroid",
 )
+# These hold only numbers, and their labels are text.
+FURTHER_TABLES = ("pima", "satellite", "letter")
 
 
 class TableSplit(NamedTuple):
@@ -35,6 +37,10 @@ class TableSplit(NamedTuple):
 
 def load_table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Load a whole table, in the order of its source."""
+    if name in FURTHER_TABLES:
+        data = read(f"tabular_{name}")
+        y = np.unique(data["y"], return_inverse=True)[1]
+        return pd.DataFrame(data["X"], columns=data["feature_names"]), y
     data = read(f"table_{name}")
     # LightGBM refuses names that hold JSON's punctuation.
     names = [re.sub(r'[][{}:,"]', "_", name) for name in data["feature_names"]]
