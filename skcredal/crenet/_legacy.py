@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from ._heads import uniform_parameter
 from ._network import Backbone, Dropout
-from ._scaling import standardise
+
+# In standard deviations: far outside any data, yet safe to square in float32.
+_LIMIT = 1e9
 
 
 class StackedMLP(Backbone):
@@ -39,8 +42,12 @@ class StackedMLP(Backbone):
             self.dropouts.append(Dropout(dropout, (n_draws, *shape), generator))
 
     def encode(self, X: Any) -> np.ndarray:
-        """Standardise the rows."""
-        return standardise(X, *self.scaling)
+        """Standardise the rows, in float64 so that a large offset leaves digits."""
+        mean, scale = self.scaling
+        X = X.toarray() if sparse.issparse(X) else X
+        scaled: np.ndarray = np.subtract(X, mean, dtype=np.float64, order="C")
+        scaled /= scale
+        return scaled.clip(-_LIMIT, _LIMIT, out=scaled)
 
     def forward(
         self, inputs: Tensor, draw: int | None = None, own: bool = False

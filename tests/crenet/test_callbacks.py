@@ -285,12 +285,17 @@ def test_a_scheduler_replaces_the_cosine(fit, module):
 
 
 def test_each_member_finds_its_own_plateau(fit):
-    plateau = stock.LRScheduler("ReduceLROnPlateau", monitor="valid_loss", patience=0)
+    rule = {"patience": 0, "threshold": 0.1}
+    plateau = stock.LRScheduler("ReduceLROnPlateau", monitor="valid_loss", **rule)
     model = fit(plateau, Recorder(), learning_rate=0.5, max_epochs=6)
     assert len(records(model)) == 2
     for rows in records(model):
-        rise = np.argmax(np.diff(column(rows, "valid_loss")) > 0) + 1
-        assert_allclose(column(rows, "lr")[rise : rise + 2], [0.5, 0.05])
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.5)
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, **rule)
+        for row in rows:
+            assert row["lr"] == pytest.approx(optimizer.param_groups[0]["lr"])
+            scheduler.step(row["valid_loss"])
+        assert rows[-1]["lr"] < 0.5
 
 
 def test_each_members_gradient_is_clipped(fit, module):

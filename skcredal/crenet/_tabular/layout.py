@@ -173,7 +173,7 @@ def _fit_column(values: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
     has_nan = weight[is_nan].any()
     distinct, index = np.unique(values[is_present], return_inverse=True)
     distinct, totals = distinct.astype(float), np.bincount(index, weight[is_present])
-    capped = totals.clip(max=_TIE_SHARE * (totals.sum() - totals.max()) or None)
+    capped = totals.clip(max=_TIE_SHARE * (totals.sum() - totals.max()) or np.inf)
     centre = _median(distinct, capped)
     distance = np.abs(distinct - centre)
     # Smaller distances are rounding errors.
