@@ -14,7 +14,7 @@ from .tools import Options, table
 SIZES = (500, 2000, 10_000)
 N_TEST_ROWS = 2000
 # The intervals' constants were chosen on draws with lower seeds.
-FIRST_SEED = 10
+FIRST_SEED = 20
 
 
 class Task(NamedTuple):

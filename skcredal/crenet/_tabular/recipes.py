@@ -2,7 +2,7 @@
 
 No one network suits all tables. On noisy labels a small smooth one has the lower
 loss and much narrower intervals; on nearly separable classes a larger one with sharp
-corners wins by far. A default fit therefore trains both.
+corners wins by far. A default fit therefore tries both.
 """
 
 import math
@@ -50,7 +50,7 @@ class Recipe:
 # Ensembles of sharp networks gain from training past each member's own best. Their
 # members differ mostly by chance, which the mean averages away, and those of smooth
 # networks mostly by their rows, which understates the error of the mean.
-SHARP = Recipe("sharp", "relu", 128, 0.3, 0.15, -1.0, 200, 60, 3.0, 1.8)
+SHARP = Recipe("sharp", "relu", 128, 0.3, 0.15, -1.0, 200, 60, 3.0, 1.9)
 SMOOTH = Recipe("smooth", "silu", 64, 0.15, 0.0, -3.0, 110, 60, 1.0, 3.0)
 
 
@@ -105,7 +105,7 @@ def count_deviations(recipe: Recipe, n_rows: int) -> float:
 
     With few rows all members miss the same curves, which their spread cannot show.
     """
-    scarcity = math.sqrt(min(1, _FEW_ROWS / n_rows))
+    scarcity = min(1, _FEW_ROWS / n_rows)
     return recipe.n_deviations * (1 + _FEW_ROWS_WIDENING * scarcity)
 
 
