@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 
+from skcredal import PlattScaling
 from tests.estimators import CALIBRATORS, name_of, seeded
 from tests.scores import EchoLogits, EchoProba, make_logits, make_proba, make_votes
 
@@ -278,5 +279,5 @@ def test_refused_after_fit(make):
 @pytest.mark.parametrize("dtypes", [("i8", "u8"), ("u8", "i8")], ids=str)
 def test_huge_labels_match_across_signed_and_unsigned(dtypes):
     classes, y = (np.array([2**62, 2**62 + 1], dtype) for dtype in dtypes)
-    model = sc.PlattScaling("logits", classes=classes).fit([-1.0, 1.0], y)
+    model = PlattScaling("logits", classes=classes).fit([-1.0, 1.0], y)
     assert model.predict([-1.0, 1.0]).tolist() == y.tolist()
