@@ -21,6 +21,7 @@ SUITES = (
     "table_calibration",
     "segment_error",
     "correction_speed",
+    "single_map",
     "small_data",
     "error_rates",
     "table_networks",
