@@ -262,7 +262,7 @@ def abstainer(pool: Population, **options: Any) -> Callable[..., np.ndarray]:
 def mapie_abstainer(
     pool: Population, max_risk: float, method: str
 ) -> Callable[..., np.ndarray]:
-    """Control the precision of "the prediction is right", and answer all that passes."""
+    """Control the precision of "the prediction is right", at the loosest cut-off."""
     everyone = pool.proba.max(axis=1)
 
     def answer(X: np.ndarray, y: np.ndarray) -> np.ndarray:

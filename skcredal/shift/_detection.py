@@ -225,8 +225,8 @@ def _mixture_pvalue(
 ) -> float:
     """Test whether the new counts are a mixture of the rows of the reference's table.
 
-    The variance allows for the noise of both samples. Taking it from the pooled shares, as
-    Pearson's test does, keeps the test's size when a class has few reference rows.
+    The variance allows for the noise of both samples. Taking it from the pooled shares,
+    as Pearson's test does, keeps the test's size when a class has few reference rows.
     """
     class_sizes, n_new = table.sum(axis=1), new_counts.sum()
     noise = prior**2 / class_sizes

@@ -264,3 +264,9 @@ def test_short_lists_of_intents(load_data):
     codes = model.classes_.searchsorted(data["y_test"])
     assert covered(model, data["X_test"], codes).mean() > 0.985
     assert model.predict_set(data["X_test"]).sum(axis=1).mean() <= 1.6
+
+
+def test_copies_of_rows_do_not_flatter_a_forest():
+    rows = np.random.default_rng(0).permutation(1200) // 2
+    model = ConformalClassifier(RandomForestClassifier(15, random_state=0), cv=3)
+    assert covered(model.fit(X[rows], Y[rows]), X_NEW, Y_NEW).mean() > 0.87
