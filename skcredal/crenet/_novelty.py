@@ -130,7 +130,7 @@ def fit_novelty(
     is_sampled = sample.position >= 0
     central = held_out_gaussian_parts(points, labels, sample.owner[sample.rows])
     parts[is_sampled, _OF_GAUSSIANS] = central[sample.position[is_sampled]]
-    gap = _training_gap(kept, stand_in or members, sample, parts[:, _OF_FEATURES])
+    gap = _training_gap(kept, members, stand_in, sample, parts[:, _OF_FEATURES])
     is_trained = ~members.are_held_out(len(parts))
     parts[:, _OF_FEATURES] += gap * is_trained.mean(axis=0)[:, None]
     rows, weight = sample.rows[~is_seen], sample.weight[~is_seen]
@@ -192,7 +192,11 @@ def _parts(
 
 
 def _training_gap(
-    kept: Novelty, members: Members, sample: Sample, parts: NDArray
+    kept: Novelty,
+    members: Members,
+    stand_in: Members | None,
+    sample: Sample,
+    parts: NDArray,
 ) -> NDArray:
     """Estimate how much higher the training rows' `parts` would be if they were new.
 
@@ -200,6 +204,7 @@ def _training_gap(
     all members. So rows are scored by one member that held them out and by one that
     did not. The gap counts for the share of the members that trained on a row.
     """
+    members = stand_in or members
     view, held_out = members
     n_rows = max(_COMPARED_NUMBERS // len(kept["projection"]["centre"]), 500)
     used = spread_out(len(sample.rows), n_rows)
@@ -233,5 +238,16 @@ def _training_gap(
             )
             central = (gaussian_parts(fitted, some) for fitted in (of_all, of_trained))
             found.append(np.hstack([sum(near), sum(central)]) / 2)
-    samples = (parts.T, np.vstack(seen).T, np.vstack(unseen).T, parts[sample.rows].T)
-    return np.column_stack(list(map(rank_gap, *samples)))
+
+    def gap(first: NDArray, second: NDArray) -> NDArray:
+        samples = (parts.T, first.T, second.T, parts[sample.rows].T)
+        return np.column_stack(list(map(rank_gap, *samples)))
+
+    total = gap(np.vstack(seen), np.vstack(unseen))
+    if stand_in is None:
+        return total
+    # The members saw both sets of rows, so their gap is the luck of the split.
+    total -= gap(*(parts[rows[queries[mask[0]]]] for mask in (is_seen, is_unseen)))
+    # A gap of less than one standard error is more likely to add noise than to help.
+    error = (seen[0].std(axis=0) + 1e-9) * np.sqrt(2 / len(unseen[0]))
+    return total * np.clip(np.mean(total[sample.rows] / error) - 1, 0, 1)

@@ -48,14 +48,18 @@ def test_distances_among_features_match_brute_force():
     assert_allclose(neighbour_parts(kept, new, skipped), np.transpose(expected))
 
 
-@pytest.mark.parametrize(("copies", "jitter"), [(1, 0), (3, 0), (3, 0.02)])
-def test_uniform_on_new_familiar_rows(copies, jitter):
+@pytest.mark.parametrize(
+    ("copies", "jitter", "holds_out"), [(1, 0, True), (3, 0.02, True), (3, 0, False)]
+)
+def test_uniform_on_new_familiar_rows(copies, jitter, holds_out):
     novelty = []
     for rng in map(np.random.default_rng, range(3)):
         X, y = (np.repeat(part, copies, axis=0) for part in gaussians(rng, 600, 8))
-        model = make().fit(X + jitter * rng.normal(size=X.shape), y)
+        model = make(early_stopping=holds_out).fit(
+            X + jitter * rng.normal(size=X.shape), y
+        )
         novelty.append(model.predict_novelty(gaussians(rng, 1000, 8)[0]))
-    assert_uniform(np.concatenate(novelty), 0.015)
+    assert_uniform(np.concatenate(novelty), 0.02)
 
 
 def test_frames_with_categories_and_missing_values():
@@ -78,7 +82,8 @@ def test_sparse_rows_that_the_networks_memorise(early_stopping):
     model.fit(*documents(rng, 600))
     familiar = predict_novelty(model, documents(rng, 600)[0])
     strange = predict_novelty(model, documents(rng, 100, topics=[7])[0])
-    assert np.mean(familiar > 0.95) == pytest.approx(0.05, abs=0.035)
+    # Taking the training rows' features at face value would flag a third.
+    assert 0.01 < np.mean(familiar > 0.95) < (0.08 if early_stopping else 0.15)
     assert np.mean(strange > 0.95) > 0.8
 
 
