@@ -359,6 +359,17 @@ def test_intervals_move_with_the_correction(source):
     assert not hasattr(fitted(), "predict_interval")
 
 
+def test_novelty_is_forwarded():
+    rows = X[["score", "member"]].astype(float)
+    inner = sc.DistanceAwareClassifier(LogisticRegression(), random_state=0)
+    inner.fit(rows[:300], Y[:300])
+    model = Multicalibration(FrozenEstimator(inner), calibrator=PlattScaling("logits"))
+    model.fit(rows[300:600], Y[300:600])
+    assert_array_equal(
+        model.predict_novelty(rows[-9:]), inner.predict_novelty(rows[-9:])
+    )
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
