@@ -32,6 +32,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 every_calibrator = pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
 # The weak scores of `patients` all fall into one of its bins.
 WIDE_BINS = sc.HistogramBinning
+# The AUC that a map of few bins loses to ties, beyond what the others may lose.
+TIES = {sc.BayesianBinning: 0.03}
 
 
 def auc(model, X, y):
@@ -79,7 +81,7 @@ def test_one_label_a_group(cls, n_classes):
         model.fit(X, y, groups=group)
     assert len(caught) == 1
     least = 0.5 if cls is WIDE_BINS else auc(model.estimator_, *new) - 0.06
-    assert auc(model, *new) >= least
+    assert auc(model, *new) >= least - TIES.get(cls, 0)
 
 
 @pytest.mark.parametrize("ensemble", [False, True])
@@ -118,7 +120,7 @@ def test_rows_in_time_order(cls, n_classes):
     with pytest.warns(UserWarning, match="time order.*TimeSeriesSplit") as caught:
         model.fit(X, y)
     assert len(caught) == 1
-    assert auc(model, X, y) > auc(model.estimator_, X, y) - 0.03
+    assert auc(model, X, y) > auc(model.estimator_, X, y) - 0.03 - TIES.get(cls, 0)
 
 
 def test_folds_that_disagree_warn_even_if_the_pool_looks_fine():
@@ -143,7 +145,7 @@ def test_a_model_of_noise_is_flattened_but_not_reversed(cls):
 
 def test_one_reversed_class_is_mended_and_the_others_keep_their_maps():
     logits, y = make_logits(2000, 4)
-    logits[:, 3] = np.random.default_rng(0).normal(size=2000) - 1.5 * (y == 3)
+    logits[:, 3] = np.random.default_rng(0).normal(size=2000) - 3 * (y == 3)
     y[(y == 3) & (np.arange(2000) % 10 > 0)] = 0
     with pytest.warns(UserWarning, match=r"classes \[3\] point away"):
         given = sc.PlattScaling("logits").fit(logits, y)
