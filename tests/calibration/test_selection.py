@@ -134,6 +134,9 @@ def test_unsuitable_candidates_are_left_out_and_recorded():
     tried = {type(model) for name, model in candidates.items() if name not in notes}
     assert sc.VectorScaling in tried
     assert sc.MatrixScaling not in tried
+    # Nor is it with many classes and few rows, where each fit alone seems affordable.
+    candidates, notes = default_candidates((200, 3000), 200)
+    assert all(name in notes for name in candidates if "matrix" in name)
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def default_candidates(
             # The penalty grows with the classes, and so few rows cannot overcome it.
             n_classes > 1000 and 4 * total_weight < n_classes,
             "far fewer rows than classes",
-            ["vector", "gp + vector"],
+            ["vector", "gp + vector", "gp + matrix", "log-log gp + matrix"],
         ),
         (
             n_classes == 2,
