@@ -18,6 +18,7 @@ from .._utils.validation import (
     check_targets,
     describe_classes,
     label_codes,
+    num_rows,
 )
 from .._utils.warnings import warn
 from ..calibration._core.base import name_inner_columns
@@ -258,7 +259,8 @@ class ConformalClassifier(BaseDecisionClassifier):
         for index, model in enumerate(self.estimators_):
             rows = X
             if hasattr(self, "_kernel_columns_"):
-                rows = take_rows(model, X, slice(None), self._kernel_columns_[index])
+                columns = self._kernel_columns_[index]
+                rows = take_rows(model, X, np.arange(num_rows(X)), columns)
             yield self._align(point_prediction(model, rows), np.asarray(model.classes_))
 
     def _has_proba(self) -> bool:

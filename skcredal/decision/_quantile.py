@@ -17,7 +17,9 @@ class HeldOutScores(NamedTuple):
     group: NDArray | None
 
     def take(self, rows: NDArray) -> "HeldOutScores":
-        return HeldOutScores(*(part if part is None else part[rows] for part in self))
+        group = None if self.group is None else self.group[rows]
+        proba, tie_key, weight = self.proba[rows], self.tie_key[rows], self.weight[rows]
+        return HeldOutScores(proba, tie_key, weight, group)
 
 
 def tie_keys(proba: NDArray, hashes: NDArray) -> NDArray:
