@@ -69,7 +69,7 @@ class BayesianBinning(StepCalibrator):
     def _fit_table(self, problem: SortedProblem) -> tuple[NDArray, NDArray]:
         limit = max(_MAX_MEAN_WEIGHT * len(problem.score), _ALWAYS_COUNTED)
         root = min(round(float(np.cbrt(min(problem.total, limit))), 9), _MAX_BINS / 10)
-        sizes = np.arange(max(1, root // 10), max(1, np.ceil(10 * root)) + 1, dtype=int)
+        sizes = np.arange(max(1, int(root / 10)), max(1, int(np.ceil(10 * root))) + 1)
         # The bins of all the histograms stand side by side in flat arrays.
         starts = np.cumsum(sizes) - sizes
         size = np.repeat(sizes, sizes)

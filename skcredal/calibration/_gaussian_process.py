@@ -179,7 +179,7 @@ class GaussianProcessCalibration(BaseCalibrator):
 
     def _tabulate(self, values: NDArray, slope: float) -> Step:
         """Interpolate values that lie evenly over `domain_`, and add a line."""
-        knots = np.linspace(*self.domain_, values.shape[-1])
+        knots = np.linspace(self.domain_[0], self.domain_[1], values.shape[-1])
         return Table.linear(
             [knots], [values + slope * knots], end_slope=slope, is_even=True
         )

@@ -38,8 +38,9 @@ def _points(
         mean, total = np.average(low, weights=weight[is_low], returned=True)
         weight = weight[rest]
     points = SortedProblem(score[rest], positive[rest], weight).distinct()
-    first = low.max() if is_step else mean, total, 0
-    return tuple(np.append(*pair) for pair in zip(first, points, strict=True))
+    first = [[low.max() if is_step else mean], [total], [0]]
+    score, totals, positives = np.concatenate([first, points], axis=1)
+    return score, totals, positives
 
 
 def _steps(

@@ -95,5 +95,5 @@ class RuleSearch:
             found.update(beam, *map(self._refine, beam[:2]))
         overall = _evidence(*(a[self.rows].sum(0) for a in (self.gap, self.variance)))
         if overall.max() > self.price:
-            found.add(Finding(overall.max() + self.price, (), overall.argmax()))
+            found.add(Finding(overall.max() + self.price, (), int(overall.argmax())))
         return max((f for f in found if f.rule not in taken), default=None)

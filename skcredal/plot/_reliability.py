@@ -85,10 +85,11 @@ class ReliabilityDisplay(Display):
         if self.scale not in SCALES:
             raise ValueError(f"scale must be one of {[*SCALES]}, got {self.scale!r}.")
         ax = self._set_axes(ax, (5.4, 5.6))
-        self.count_ax_, self.lines_ = count_axes(ax), []
+        self.count_ax_ = count_axes(ax)
+        self.lines_: list[Any] = []
         curves = [
-            Curve(name, *map(np.asarray, rest), band)
-            for name, *rest, band in self.curves
+            Curve(name, np.asarray(x), np.asarray(y), np.asarray(count), band)
+            for name, x, y, count, band in self.curves
         ]
         values = np.concatenate([np.r_[curve.forecast, curve.rate] for curve in curves])
         ends = set_scale(ax, self.scale, values)

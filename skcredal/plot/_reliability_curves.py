@@ -51,7 +51,8 @@ def read_events(
 ) -> tuple[list[tuple[str, Forecasts]], str]:
     """Return the name and the forecasts of each curve, and what they forecast."""
     y_true = check_labels(y_true, "y_true", warn_on_column=False)
-    events, event = [], "each class"
+    events: list[tuple[str, Forecasts]] = []
+    event = "each class"
     for model, proba in named_models(y_proba, name).items():
         data = read_predictions(y_true, proba, labels, sample_weight, check_sum)
         classes = column_classes(y_true, data.proba.shape[1], labels)
@@ -80,7 +81,7 @@ def _first_expected(probability: NDArray, count: NDArray) -> float:
     """Return the probability up to which all rows together expect one event."""
     order = np.argsort(probability)
     expected = np.cumsum((probability * count)[order])
-    return probability[order[min(np.searchsorted(expected, 1), len(order) - 1)]]
+    return float(probability[order.take(np.searchsorted(expected, 1), mode="clip")])
 
 
 def _scaled_edges(events: list[Forecasts], n_bins: int, scale: str) -> NDArray:
@@ -92,8 +93,8 @@ def _scaled_edges(events: list[Forecasts], n_bins: int, scale: str) -> NDArray:
     low = min(_first_expected(e.probability, e.n_observations) for e in events)
     high = 1 - min(_first_expected(1 - e.probability, e.n_observations) for e in events)
     forward, inverse = SCALES[scale]
-    ends = forward(np.clip(sorted([low, high]), 1e-9, 1 - 1e-9))
-    return inverse(np.linspace(*ends, n_bins + 1)[1:-1])
+    start, stop = forward(np.clip(sorted([low, high]), 1e-9, 1 - 1e-9))
+    return inverse(np.linspace(start, stop, n_bins + 1)[1:-1])
 
 
 def make_curves(

@@ -95,7 +95,7 @@ class WorstSegmentsDisplay(Display):
     def _add_legend(self, ax: Any) -> None:
         from matplotlib.lines import Line2D
 
-        entries = {
+        entries: dict[str, dict[str, Any]] = {
             "Expected": {"marker": "o", "color": "black", "markerfacecolor": "white"},
             f"Observed, p < {self.alpha:g}": {"marker": "D", "color": COLORS[1]},
             "Observed, may be chance": {"marker": "D", "color": "0.7"},

@@ -13,13 +13,25 @@ from numpy.typing import NDArray
 
 _LARGEST_EXACT = 2**53
 # The types that each dtype is written from, and the JSON types it is read from.
-_WRITTEN = {"str": str, "bool": bool, "int": Integral, "float": (Integral, float)}
-_READ = {"str": {str}, "bool": {bool}, "int": {int, float}, "float": {int, float}}
+_WRITTEN: dict[str, Any] = {
+    "str": str,
+    "bool": bool,
+    "int": Integral,
+    "float": (Integral, float),
+}
+_READ: dict[str, set[type]] = {
+    "str": {str},
+    "bool": {bool},
+    "int": {int, float},
+    "float": {int, float},
+}
 
 
 def as_integer_if_whole(value: Any) -> Any:
     """Turn a float that stands for exactly one integer into it; keep all else."""
-    is_exact = isinstance(value, float | np.floating) and abs(value) <= _LARGEST_EXACT
+    is_exact = (
+        isinstance(value, float | np.floating) and abs(float(value)) <= _LARGEST_EXACT
+    )
     return int(value) if is_exact and value == int(value) else value
 
 
