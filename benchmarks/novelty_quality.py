@@ -63,10 +63,12 @@ def detectors(task: Task, X: np.ndarray, seed: int) -> dict[str, np.ndarray]:
     scaler = StandardScaler().fit(task.X_train)
     train, new = scaler.transform(task.X_train), scaler.transform(X)
     neighbours = NearestNeighbors(n_neighbors=3, algorithm="brute").fit(train)
+    unscaled = NearestNeighbors(n_neighbors=3, algorithm="brute").fit(task.X_train)
     factor = LocalOutlierFactor(novelty=True, algorithm="brute").fit(train)
     forest = IsolationForest(random_state=seed).fit(train)
     return {
         "Three neighbours": neighbours.kneighbors(new)[0].mean(axis=1),
+        "Three neighbours, unscaled": unscaled.kneighbors(X)[0].mean(axis=1),
         "LocalOutlierFactor": -factor.score_samples(new),
         "IsolationForest": -forest.score_samples(new),
     }
