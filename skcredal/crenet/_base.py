@@ -253,7 +253,9 @@ class BaseNetworkEnsemble(
     def _forward(self, X: Any, draw: int | None = None) -> Activations:
         activations = run_networks([net.module_ for net in self.nets_], X, draw)
         design, logits = self._architecture, activations.output[0]
-        offsets = logits.new_tensor(design.logit_offsets)
+        offsets = torch.tensor(
+            design.logit_offsets, dtype=logits.dtype, device=logits.device
+        )
         activations.output[0] = (logits * design.logit_factor).add_(offsets)
         return activations
 

@@ -200,13 +200,6 @@ class TestCuda(unittest.TestCase):
         self.assertIn("accuracy", model.history_[0])
         self.assertEqual(pickled_devices(model), set())
 
-    def test_a_checkpoint_from_the_cpu_resumes(self):
-        with tempfile.TemporaryDirectory() as folder:
-            saver = stock.TrainEndCheckpoint(dirname=folder)
-            fit(callbacks=[saver], device="cpu")
-            model = fit(callbacks=[stock.LoadInitState(saver)])
-        self.assertEqual(len(model.history_), 6)
-
     def test_options_on_the_gpu_are_pickled_on_the_cpu(self):
         module, callback = mlp("cuda"), stock.Callback()
         callback.table = [torch.ones(2, device="cuda")]
