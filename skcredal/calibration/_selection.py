@@ -176,8 +176,8 @@ class CalibratorCV(BaseCalibrator):
         self.log_odds_limit_ = self.monotone_map_ = probe = None
         fitted, falling = {}, []
         if must_rise(rows, self.monotone, is_precomputed, self.classes_):
-            self.log_odds_limit_ = log_odds_limit(rows.scores)
-            probe = Probe(data, self.log_odds_limit_, 4096)
+            self.log_odds_limit_ = limit = log_odds_limit(rows.scores)
+            probe = Probe(data, limit, 4096)
         if probe and self.candidates is None:
             fitted = contest.refit([name for name in candidates if name not in notes])
             falling = [k for k, v in fitted.items() if probe.falls(v._score_steps())]
@@ -187,7 +187,7 @@ class CalibratorCV(BaseCalibrator):
         fitted = fitted or contest.refit(used)
         self.calibrators_ = {name: fitted[name] for name in used}
         if probe and probe.falls(blend := self._describe_blend()):
-            coarse = Probe(data, self.log_odds_limit_, 256)
+            coarse = Probe(data, limit, 256)
             self.monotone_map_ = coarse.nearest_rising(blend)
 
     def _select(
@@ -249,7 +249,7 @@ class CalibratorCV(BaseCalibrator):
         logits = RawLogits() if limit is None else read_log_odds(limit)
         if self.monotone_map_ is None:
             return Chain(logits, self._describe_blend(), Clip())
-        table = Table.linear(self.monotone_map_[:1], self.monotone_map_[1:])
+        table = Table.linear([self.monotone_map_[0]], [self.monotone_map_[1]])
         return Chain(logits, table, BothColumns(), Clip())
 
     def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:

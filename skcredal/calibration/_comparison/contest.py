@@ -84,7 +84,7 @@ class Contest:
         self, names: list[str], folds: list[Split]
     ) -> tuple[list[dict[str, Trial]], dict[str, str]]:
         """Cross-validate only what proves useful on one fold; say what was dropped."""
-        notes = {}
+        notes: dict[str, str] = {}
         index = int(np.argmax([len(train) for train, _ in folds]))
         train, test = folds[index]
         n_classes = self.data.logits.shape[1]

@@ -57,6 +57,7 @@ def remove_offsets(
 
 def _may_have_offsets(rows: CalibrationRows, pooled: Ranking) -> bool:
     """Say whether measuring the offsets is worth fitting the folds again."""
+    assert rows.fold is not None
     folds = rank_within_folds(rows)
     sizes = np.array([fold.counts.sum() for fold in folds])
     if sizes.sum() > pooled.counts.sum() / 2:

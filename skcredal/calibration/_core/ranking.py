@@ -100,5 +100,6 @@ def _lifts(rows: CalibrationRows, counts: NDArray) -> NDArray:
 
 def rank_within_folds(rows: CalibrationRows) -> list[Ranking]:
     """Rank the rows of each fold that holds more than one class."""
+    assert rows.fold is not None
     folds = np.split(np.arange(len(rows.y)), np.flatnonzero(np.diff(rows.fold)) + 1)
     return [Ranking.of(rows.take(fold)) for fold in folds if np.ptp(rows.y[fold])]
