@@ -12,8 +12,9 @@ often of one entry, that holds the right intent at a stated rate::
 
 ``intents/`` holds one file for each intent, such as ``refund.txt``, with one example
 on each line; aim for 30 or more. ``messages.txt`` has one new message on each line.
-Both rates hold for messages that are like the examples. The first run downloads the
-model from huggingface.co.
+Both rates hold for messages that are like the examples, so use real ones: examples
+made from a few templates make every real message look novel. The first run downloads
+the model from huggingface.co.
 """
 
 import argparse
@@ -81,8 +82,8 @@ def main():
     parser.add_argument(
         "--coverage",
         type=rate,
-        default=0.98,
-        help="share of in-scope messages whose list holds their intent (default: 0.98)",
+        default=0.95,
+        help="share of in-scope messages whose list holds their intent (default: 0.95)",
     )
     arguments = parser.parse_args()
 
