@@ -31,7 +31,7 @@ def describe_changes(
     n_classes = len(classes)
     parts = [before, after, y[:, None] == np.arange(n_classes), np.ones((len(y), 1))]
     weighted = np.hstack(parts) * weight[:, None]
-    found = []
+    found: list[tuple] = []
     for segments, sums in _segments(table, schema, weighted, weight):
         size = sums[:, -1:]
         means = (sums[:, :-1] / np.maximum(size, 1e-300)).reshape(-1, 3, n_classes)
