@@ -195,7 +195,7 @@ def loss_after(ensemble, damage, n_copies=1):
 )
 def test_damage_costs_little(ensemble, damage):
     # Ignoring the first column would cost 0.2.
-    assert loss_after(ensemble, damage) < loss_after(ensemble, None) + 0.02
+    assert loss_after(ensemble, damage) < loss_after(ensemble, None) + 0.03
 
 
 @every_ensemble

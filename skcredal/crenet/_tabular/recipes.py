@@ -51,7 +51,7 @@ class Recipe:
 # members differ mostly by chance, which the mean averages away, and those of smooth
 # networks mostly by their rows, which understates the error of the mean.
 SHARP = Recipe("sharp", "relu", 128, 0.3, 0.15, -1.0, 200, 60, 3.0, 1.9)
-SMOOTH = Recipe("smooth", "silu", 64, 0.15, 0.0, -3.0, 110, 60, 1.0, 3.0)
+SMOOTH = Recipe("smooth", "silu", 64, 0.15, 0.0, -3.0, 110, 48, 1.0, 3.0)
 
 
 def choose_widths(recipe: Recipe, sizes: Any, n_classes: int) -> tuple[int, ...]:
