@@ -43,8 +43,8 @@ for name, model in {"logistic": wrapper, "CreNet": network}.items():
 
 # %%
 # Known digits spread evenly over the scale, and the others pile up at its end. From a
-# familiar image to a strange one, the credal set grows from a speck in a corner to the
-# whole triangle.
+# familiar image to a strange one, the credal set grows from a speck in a corner to a
+# large part of the triangle.
 
 _, (left, right) = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
 novelty = network.predict_novelty(X_test)
