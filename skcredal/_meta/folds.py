@@ -68,7 +68,8 @@ def _draw_around_copies(
         is_held_out = (np.isin(copies, test) for _, test in drawn)
         return [(np.flatnonzero(~m), np.flatnonzero(m)) for m in is_held_out], is_rare
     drawn, is_rare = _draw(cv, X, y, params)
-    leaked = np.concatenate([np.isin(copies[b], copies[a]) for a, b in drawn] or [[]])
+    masks = [np.isin(copies[test], copies[train]) for train, test in drawn]
+    leaked = np.concatenate([np.empty(0, bool), *masks])
     if leaked.sum() > 0.1 * len(leaked):
         warn(
             f"{leaked.mean():.0%} of the held-out rows are repeats of training rows, "

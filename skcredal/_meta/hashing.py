@@ -22,8 +22,8 @@ from .._utils.validation import num_rows, to_numpy
 _MISSING = 0x7FF8 << 48
 
 
-def _scramble(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Let each input bit change about half of the output bits, as SplitMix64 does."""
+def _scramble(bits: NDArray) -> NDArray:
+    """Let each bit of a uint64 change about half of them, as SplitMix64 does."""
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return bits ^ (bits >> 31)

@@ -54,7 +54,7 @@ def _declare_outputs(operator: Any) -> None:
     is_double = dtype_of(operator.inputs[0]) == np.float64
     floats = np.dtype(np.float64 if is_double else np.float32)
     labels = np.dtype(object if is_text(model.classes_) else np.int64)
-    types = [
+    types: list[tuple[np.dtype, list]] = [
         (labels, [None]),
         (floats, [None, n_classes]),
         (floats, [None, n_classes, 2]),

@@ -13,7 +13,7 @@ from .._utils.columns import is_missing
 from .._utils.validation import to_numpy
 from ._graph import Graph, Tensor, concatenate
 
-_TYPES = {
+_TYPES: dict[np.dtype, type] = {
     np.dtype(np.float32): data_types.FloatTensorType,
     np.dtype(np.float64): data_types.DoubleTensorType,
     np.dtype(np.int64): data_types.Int64TensorType,
@@ -29,7 +29,8 @@ class Input(NamedTuple):
     tensor: Tensor
     name: str
     dtype: np.dtype
-    shape: list[int | None]
+    # The number of rows, which comes first, is None.
+    shape: list[Any]
 
     @property
     def is_text(self) -> bool:
@@ -113,6 +114,7 @@ def encode_levels(
 ) -> Tensor:
     """Replace each level by its code, and anything else by `default`, as float32."""
     tensor = column.tensor
+    keys: dict[str, list]
     if column.is_text:
         keys = {"keys_strings": [str(level).encode() for level in levels]}
     elif column.dtype.kind == "f":
