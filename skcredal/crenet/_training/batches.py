@@ -128,13 +128,13 @@ class MemberRows(Subset[Any]):
         self.length = max(map(len, members))
 
     @cached_property
-    def dataset(self) -> Dataset:
+    def dataset(self) -> Dataset:  # type: ignore[override]
         """All the rows of the sample."""
         X, y, _ = self.store.sample
         return Dataset(mark_as_read(X), y, len(y))
 
     @cached_property
-    def indices(self) -> list[int]:
+    def indices(self) -> list[int]:  # type: ignore[override]
         """The first member's rows."""
         return list(self.members[0].tolist())
 

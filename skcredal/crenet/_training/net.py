@@ -251,6 +251,7 @@ class MemberNet(NeuralNetClassifier):
     @torch.no_grad()
     def validation_step(self, batch: Batch) -> Step:
         """Compute the log loss and the accuracy of the members' point predictions."""
+        assert batch.weight is not None
         output = self.module_(batch[0])
         target = batch[1].view(self.module_.n_members, -1, 1)
         proba = point_prediction(output)
