@@ -177,7 +177,8 @@ class TableNetwork(Backbone):
         for index, (layer, dropout) in enumerate(
             zip(self.hidden, self.dropouts, strict=True)
         ):
-            weight = layer.weight
+            assert isinstance(layer, Linear)
+            weight: Tensor = layer.weight
             # Scaling the weights spares training a gradient for the fixed inputs.
             if index == 0 and self.training:
                 weight = weight * self.scale

@@ -135,8 +135,8 @@ def transform(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     dense = np.hstack([numbers, is_nan[:, layout["flagged"]], is_level])
     inputs = {"dense": dense if dense.size else np.zeros((len(dense), 1))}
     if len(layout["embedded"]):
-        inputs["levels"] = codes[:, layout["embedded"]] + layout["starts"]
-        inputs["level_weights"] = layout["shrinkage"][inputs["levels"]]
+        levels = codes[:, layout["embedded"]] + layout["starts"]
+        inputs |= {"levels": levels, "level_weights": layout["shrinkage"][levels]}
     if len(layout["terms"]):
         rows, terms, entries = _entries(numeric, layout["terms"])
         size = np.log1p(np.abs(entries) / layout["term_unit"]) / layout["term_norm"]

@@ -63,9 +63,9 @@ def train_built_in(
         n_classes = design.n_classes
         layers = choose_layers(recipe, design.layout, numeric_embedding, n_classes)
         widths = choose_widths(recipe, hidden_layer_sizes, n_classes)
+        n_inputs = input_width(design.layout, layers)
         design = replace(design, widths=widths, layers=layers, recipe=recipe.name)
         n_batches = count_batches(len(sample.rows), plan.batch_size)
-        n_inputs = input_width(design.layout, layers)
         epochs = count_epochs(recipe, n_batches, n_inputs, n_classes)
         plan = replace(
             plan,
