@@ -30,6 +30,20 @@ TASKS = {
     "rare positives": Task(8, lambda x: [x[0] + 0.8 * x[1] - 0.5 * x[2] - 3.8]),
     "three classes": Task(6, lambda x: [1.5 * x[0] + x[1], x[2] ** 2 - x[1] - 1]),
 }
+# Steep boundaries, on which the default fit usually keeps the sharp networks.
+STEEP_TASKS = {
+    "chequered": Task(4, lambda x: [5 * np.sin(2 * x[0]) * np.sin(2 * x[1])]),
+    "kinked": Task(6, lambda x: [6 * abs(x[0]) - 5 * abs(x[1] + x[2])]),
+    "five classes": Task(
+        5,
+        lambda x: [
+            4 * x[0] * x[1],
+            4 * abs(x[2]) - 3,
+            3 * x[1] - 2 * x[3] ** 2,
+            3 * np.sin(3 * x[0]),
+        ],
+    ),
+}
 
 
 def draw(
@@ -57,17 +71,24 @@ def measure(task: Task, n_rows: int, seed: int, device: str = "cpu") -> np.ndarr
 
 
 def run(options: Options) -> Iterator[str]:
-    names, sizes = (["linear"], [300]) if options.quick else (list(TASKS), SIZES)
+    if options.quick:
+        yield summarise({"linear": TASKS["linear"]}, (300,), options)
+        return
+    yield summarise(TASKS, SIZES, options)
+    yield summarise(STEEP_TASKS, SIZES, options)
+
+
+def summarise(tasks: dict[str, Task], sizes: tuple[int, ...], options: Options) -> str:
     rows, means = [], []
-    for name in names:
+    for name, task in tasks.items():
         for n_rows in sizes:
             found = np.array(
-                [measure(TASKS[name], n_rows, s, options.device) for s in options.seeds]
+                [measure(task, n_rows, s, options.device) for s in options.seeds]
             )
             means.append(found.mean(axis=0))
             rows.append([name, f"{n_rows:,}", *_cells(means[-1], found[:, 0, 0].min())])
     published = ["Published: held", "Published: width"]
-    yield table(
+    return table(
         "Rows whose intervals hold the true probabilities, and the median width",
         ["Task", "Rows", "Held", "In the worst fit", "Width", *published],
         [*rows, ["Mean", "", *_cells(np.mean(means, axis=0), None)]],

@@ -4,7 +4,6 @@ from copy import deepcopy
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
@@ -75,11 +74,12 @@ class WrapperMixin(MetaEstimatorMixin):
         -------
         ndarray of shape (n_samples,)
             The share of familiar rows that are less novel. With several fitted
-            classifiers, such as fold models, it is the mean of theirs.
+            classifiers, such as fold models, the last one answers: a mean of their
+            percentiles would flag fewer rows than its cut states.
         """
         check_is_fitted(self)
-        inner = (unwrap(model, X) for model in self._fitted_models())
-        return np.mean([model.predict_novelty(rows) for model, rows in inner], axis=0)
+        model, rows = unwrap(self._fitted_models()[-1], X)
+        return model.predict_novelty(rows)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe where the metadata of `fit` goes.

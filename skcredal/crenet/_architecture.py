@@ -21,6 +21,7 @@ from ._runtime import CPU, default_device
 from ._tabular.layers import Layers, TableNetwork, input_width
 from ._tabular.layout import Layout
 from ._tabular.rows import pack
+from ._tabular.spread import Spread
 
 # With fewer rows at a time, reading the weights costs more than the products.
 _EFFICIENT_ROWS = 256
@@ -55,12 +56,10 @@ class Architecture:
     layers: Layers | None = None
     recipe: str | None = None
     # What follows their training: the factor on the logits and each class's offset,
-    # the members' mean variance of the log-odds, and the standard deviations that the
-    # default set spans on either side of the mean log-odds.
+    # and how far the default set reaches from the mean log-odds.
     logit_factor: float = 1.0
     logit_offsets: np.ndarray | float = 0.0
-    mean_variance: float = 0.0
-    n_deviations: float = 0.0
+    spread: Spread | None = None
 
     def read(self, X: Any) -> Any:
         """Encode a raw table for the built-in networks. Others take `X` as it is."""

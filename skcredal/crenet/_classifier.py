@@ -17,11 +17,10 @@ from ..credal import CredalSet
 from ..credal._bounds import mix_with_vacuous
 from ..novelty._percentiles import percentile, vacuous_share
 from ..novelty._sample import draw_sample
-from ._architecture import Architecture
 from ._base import BaseNetworkEnsemble
 from ._docs import fill_docstring
 from ._fitting import FitData
-from ._interval import log_odds, predict_bounds
+from ._interval import predict_bounds
 from ._legacy_distance import legacy_vacuous_share
 from ._loss import CreNetLoss
 from ._network import Activations, Network, run_networks
@@ -34,6 +33,7 @@ from ._novelty import (
     novelty_scores,
 )
 from ._tabular.rows import unpack
+from ._tabular.spread import spread_bounds
 
 
 @fill_docstring
@@ -110,7 +110,6 @@ class CreNetClassifier(BaseNetworkEnsemble):
         "decision": [StrOptions({"probability", "maximin", "maximax"})],
     }
 
-    _widest_spread = np.inf
     _novelty: Novelty | None = None
     # What models from version 0.1.0 hold instead.
     _reference: dict[str, Any] | None = None
@@ -178,8 +177,6 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
     def _finish_fit(self, data: FitData) -> None:
         X, schema = data.X, self._architecture.schema
-        # In log-odds. A 99% prediction that is widened by this stays below one bit.
-        self._widest_spread = 1.5 + 2 / np.log(len(self.classes_))
         self._novelty = self._reference = scores = None
         if self.distance_aware:
             rng = check_random_state(self.random_state)
@@ -290,24 +287,7 @@ class CreNetClassifier(BaseNetworkEnsemble):
         else:
             lower, upper = lower.amin(dim=0), upper.amax(dim=0)
             design = self._architecture
-            if design.n_deviations and design.n_members > 1:
-                low, high = _spread_bounds(output[0], design, self._widest_spread)
+            if design.spread is not None and design.n_members > 1:
+                low, high = spread_bounds(output[0], design.spread)
                 lower, upper = lower.minimum(low), upper.maximum(high)
         return CredalSet._from_valid(lower.cpu().numpy().T, upper.cpu().numpy().T)
-
-
-def _spread_bounds(
-    midpoint: Tensor, design: Architecture, widest: float
-) -> tuple[Tensor, Tensor]:
-    """Bound each probability by the members' mean log-odds and their deviation.
-
-    A handful of members often agree on a row by chance, so its variance is averaged
-    with that of all the training rows. That is mostly the variance of contested rows,
-    so `widest` keeps it from opening every class of a sure row.
-    """
-    odds = log_odds(midpoint.mT)
-    mean = odds.mean(dim=0)
-    variance = (odds - mean).square_().sum(dim=0) / (len(odds) - 1)
-    half = design.n_deviations * ((variance + design.mean_variance) / 2).sqrt_()
-    half.clamp_(max=widest)
-    return (mean - half).sigmoid_(), (mean + half).sigmoid_()

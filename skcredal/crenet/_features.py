@@ -56,8 +56,8 @@ def neighbour_parts(kept: Neighbours, points: NDArray, skipped: NDArray) -> NDAr
 def fit_gaussians(points: NDArray, labels: NDArray) -> Gaussians:
     """Fit to projected features that are sorted by label."""
     whitening, means = fit_whitening(_directions(points), labels, _SHRINKAGE)
-    means = make_index(means @ whitening, np.arange(len(means)))
-    return Gaussians(whitening=whitening, means=means)
+    index = make_index(means @ whitening, np.arange(len(means)))
+    return Gaussians(whitening=whitening, means=index)
 
 
 def gaussian_parts(kept: Gaussians, points: NDArray) -> NDArray:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from .._utils.table import Table, TableSchema
 from ..novelty._neighbours import Projection, fit_projection, project
-from ..novelty._percentiles import Scale, combine, fit_scale, rank_gap
+from ..novelty._percentiles import Scale, Widening, combine, fit_scale, rank_gap
 from ..novelty._reference import (
     Distances,
     Reference,
@@ -44,7 +44,7 @@ _OF_FEATURES, _OF_GAUSSIANS = slice(2, 8), slice(6, 8)
 # The bounds on the rows on which single members are compared, and on their features.
 _COMPARED_ROWS, _COMPARED_NUMBERS = 1500, 2**22
 # Sure predictions are seldom among the most novel, so sets can widen early.
-_DOUBTED_LEVEL = 0.95
+_WIDENING = Widening(level=0.95, margin=0.35, steepness=5.0, implausibility=4.0)
 # The fewest held-out rows from which anything is learnt.
 _FEWEST_UNSEEN = 20
 
@@ -137,7 +137,7 @@ def fit_novelty(
     importance = _IMPORTANCE.copy()
     # Features that are the same for all rows differ only by rounding errors.
     importance[_OF_FEATURES] *= np.ptp(points, axis=0).max() > 1e-5 * np.abs(some).max()
-    scale = fit_scale(parts[rows], is_common[rows], weight, importance, _DOUBTED_LEVEL)
+    scale = fit_scale(parts[rows], is_common[rows], weight, importance, _WIDENING)
     return kept | {"space": space, "scale": scale}, combine(scale, parts, is_common)
 
 
@@ -222,7 +222,8 @@ def _training_gap(
     features -= features.mean(axis=0)
     is_unseen = is_out[:, queries]
     is_seen = ~is_unseen & np.roll(is_unseen, 1, axis=int(len(held_out) == 1))
-    seen, unseen = [], []
+    seen: list[NDArray] = []
+    unseen: list[NDArray] = []
     for member, points in enumerate(np.split(features, len(held_out), axis=1)):
         neighbours, is_trained = fit_neighbours(points, labels), ~is_out[member]
         is_fitted = is_trained.copy()

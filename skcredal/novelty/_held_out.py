@@ -18,10 +18,13 @@ from .._meta.repeats import row_identities
 from .._meta.routing import FitArguments
 from .._utils.sklearn_compat import safe_indexing
 from .._utils.warnings import quiet
-from ._percentiles import Scale, fit_scale, rank_gap
+from ._percentiles import Scale, Widening, fit_scale, rank_gap
 from ._sample import Sample, draw_sample
 from ._table import FittedTable, TableReference, fit_table_reference, join, measure_own
 from ._view import apply_steps, as_table, learns, preprocessing
+
+# At this level a sure belief loses a tenth, which is about one bit.
+_WIDENING = Widening(level=0.975, margin=0.55, steepness=4.0, implausibility=2.0)
 
 
 class Rows(NamedTuple):
@@ -82,7 +85,8 @@ def fit_novelty(
             unseen = np.concatenate([each[:, j] for each in refitted])
             parts[:, j] += rank_gap(parts[:, j], seen[:, j], unseen, parts[:, j])
     weight = sample.weight[np.concatenate([fold.test for fold in measured])]
-    return fitted.kept, fit_scale(parts, is_common, weight, np.ones(parts.shape[1]))
+    importance = np.ones(parts.shape[1])
+    return fitted.kept, fit_scale(parts, is_common, weight, importance, _WIDENING)
 
 
 def _fold(sample: Sample, held_out: NDArray, train: NDArray, test: NDArray) -> Fold:

@@ -1,6 +1,6 @@
 """From several scores of a row to one, to its percentile, and to a wider set."""
 
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,16 @@ _HARDNESS = 2.0
 # The percentiles are tabulated at multiples of this. Rounding errors then cannot
 # move a row across a tie.
 _STEP = 2.0**-9
-# How far the score rises while a tenth of a sure belief withdrawn becomes one half.
-_TO_MIDPOINT, _STEEPNESS = 0.55, 4.0
+
+
+class Widening(NamedTuple):
+    """How early and how fast a set opens with novelty: see `Scale`."""
+
+    #: The midpoint lies `margin` above the score of this share of the familiar rows.
+    level: float
+    margin: float
+    steepness: float
+    implausibility: float
 
 
 class Scale(TypedDict):
@@ -37,6 +45,8 @@ class Scale(TypedDict):
     #: log-odds.
     midpoint: float
     steepness: float
+    #: Those odds are divided by the largest upper bound, raised to this power.
+    implausibility: float
 
 
 def fit_scale(
@@ -44,12 +54,9 @@ def fit_scale(
     is_common: NDArray,
     weight: NDArray,
     importance: NDArray,
-    doubted: float = 0.975,
+    widening: Widening,
 ) -> Scale:
-    """Learn from held-out rows, which have one column of `parts` for each score.
-
-    At the percentile `doubted`, a sure belief loses a tenth, which is about one bit.
-    """
+    """Learn from held-out rows, which have one column of `parts` for each score."""
     ordinary = parts[~is_common] if (~is_common).sum() >= _FEWEST_ROWS else parts
     origins, units = _origin_and_unit(ordinary)
     slopes = _HARDNESS / units * (importance > 0)
@@ -65,6 +72,7 @@ def fit_scale(
     # A new row has the chance of one more row to lie beyond the last.
     total = weight.sum() + (1 if is_common.all() else np.median(weight[~is_common]))
     levels = np.append(0, np.cumsum(np.bincount(inverse, weight))) / total
+    doubted = max(float(np.interp(widening.level, levels, knots)), 1)
     return Scale(
         slopes=slopes,
         offsets=offsets,
@@ -72,8 +80,9 @@ def fit_scale(
         offset=offset,
         knots=knots,
         levels=levels,
-        midpoint=max(float(np.interp(doubted, levels, knots)), 1) + _TO_MIDPOINT,
-        steepness=_STEEPNESS,
+        midpoint=doubted + widening.margin,
+        steepness=widening.steepness,
+        implausibility=widening.implausibility,
     )
 
 
@@ -98,7 +107,8 @@ def vacuous_share(scale: Scale, scores: NDArray, upper: NDArray) -> NDArray:
     more familiar than a confident row at the same distance.
     """
     log_odds = scale["steepness"] * (scores - scale["midpoint"])
-    return expit(log_odds - 2 * np.log(upper.max(axis=1)))[:, None]
+    log_odds -= scale["implausibility"] * np.log(upper.max(axis=1))
+    return expit(log_odds)[:, None]
 
 
 def rank_gap(

@@ -49,7 +49,7 @@ def draw_sample(
     distinct = _pairs(owner, identity)
     merged = _pairs(_numbered(y), distinct)
     rows = np.unique(merged, return_index=True)[1]
-    totals = np.bincount(merged, weight)
+    totals: NDArray = np.bincount(merged, weight)
 
     kept = np.flatnonzero(totals)
     if len(kept) > MAX_ROWS:

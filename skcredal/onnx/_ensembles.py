@@ -76,17 +76,19 @@ def _envelope(
     lowers: Tensor, uppers: Tensor, odds: Tensor, model: CreNetClassifier
 ) -> Bounds:
     """Span the members' intervals, and the spread of their log-odds."""
-    design = model._architecture
+    design, spread = model._architecture, model._architecture.spread
     lower = lowers.min(axis=0, keepdims=False)
     upper = uppers.max(axis=0, keepdims=False)
-    if not design.n_deviations or design.n_members == 1:
+    if spread is None or design.n_members == 1:
         return lower, upper
     mean = odds.mean(axis=0, keepdims=False)
     squares = (odds - mean).square().sum(axis=0, keepdims=False)
     variance = squares / (design.n_members - 1.0)
-    half = ((variance + design.mean_variance) / 2.0).sqrt() * design.n_deviations
-    half = half.minimum(model._widest_spread)
-    return lower.minimum(sigmoid(mean - half)), upper.maximum(sigmoid(mean + half))
+    half = ((variance + spread["mean_variance"]) / 2.0).sqrt() * spread["n_deviations"]
+    half = half.minimum(spread["widest"])
+    low = mean - half - mean.minimum(0.0).square() * spread["outward"]
+    high = mean + half + mean.maximum(0.0).square() * spread["outward"]
+    return lower.minimum(sigmoid(low)), upper.maximum(sigmoid(high))
 
 
 def _tighten(lower: Tensor, upper: Tensor) -> Bounds:

@@ -27,7 +27,7 @@ def vacuous_share(
     scores = scores * scale["slope"] + scale["offset"]
     scores = is_common.where(-softplus(-scores), scores)
     log_odds = (scores - scale["midpoint"]) * scale["steepness"]
-    return sigmoid(log_odds - 2.0 * upper.max().log())
+    return sigmoid(log_odds - upper.max().log() * scale["implausibility"])
 
 
 def _measure(reference: Reference, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -73,10 +73,13 @@ def reachable(lower, upper):
 def test_outputs_follow_from_the_members(model, X_new):
     midpoints, radii = member_outputs(model, X_new)
     lowers, uppers = moved_softmax(midpoints, -radii), moved_softmax(midpoints, radii)
-    odds, design = logit(softmax(midpoints, axis=2)), model._architecture
-    deviation = np.sqrt((odds.var(axis=0, ddof=1) + design.mean_variance) / 2)
-    half = np.minimum(design.n_deviations * deviation, model._widest_spread)
-    low, high = expit(odds.mean(axis=0) - half), expit(odds.mean(axis=0) + half)
+    odds, spread = logit(softmax(midpoints, axis=2)), model._architecture.spread
+    deviation = np.sqrt((odds.var(axis=0, ddof=1) + spread["mean_variance"]) / 2)
+    half = np.minimum(spread["n_deviations"] * deviation, spread["widest"])
+    mean = odds.mean(axis=0)
+    extended = mean * (1 + spread["outward"] * abs(mean))
+    low = expit(np.minimum(mean, extended) - half)
+    high = expit(np.maximum(mean, extended) + half)
     assert 0 < np.mean(low < lowers.min(axis=0)) < 1
     lower, upper = np.min([*lowers, low], axis=0), np.max([*uppers, high], axis=0)
     envelope = np.dstack(reachable(lower, upper))

@@ -279,6 +279,13 @@ def test_wrappers_forward_novelty():
         assert_allclose(sc.predict_novelty(model.fit(X, Y), NEW), expected, atol=1e-6)
 
 
+def test_fold_models_keep_the_false_alarm_rate():
+    rows, y = gaussians(np.random.default_rng(2), 12_000, 5)
+    inner = DistanceAwareClassifier(GaussianNB(), random_state=0)
+    model = sc.TemperatureScaling(inner, ensemble=True, cv=2).fit(rows[:8000], y[:8000])
+    assert 0.04 < np.mean(model.predict_novelty(rows[8000:]) > 0.95) < 0.06
+
+
 def test_groups_and_weights_arrive_with_metadata_routing():
     groups, weight = np.arange(600) // 3, 1.0 + Y
     search = GridSearchCV(GaussianNB(), {}, cv=GroupKFold(2))

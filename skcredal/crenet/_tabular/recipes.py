@@ -14,6 +14,7 @@ import numpy as np
 from .._training.plan import Options, Plan
 from .layers import Layers
 from .layout import Layout
+from .spread import Spread
 
 _BATCH_SIZE = 256
 _LEARNING_RATE = 1e-2
@@ -26,6 +27,8 @@ _FEWEST_EPOCHS = 8
 _MOST_EMBEDDED, _ALWAYS_EMBEDDED = 512, 64
 # With this many rows or fewer, the intervals span this share of further deviations.
 _FEW_ROWS, _FEW_ROWS_WIDENING = 500, 0.4
+# With fewer rows than this, the cap on their half-width grows like a standard error.
+_MANY_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,44 @@ class Recipe:
     most_epochs: int
     # By how many standard errors the held-out loss may exceed its lowest value.
     standard_errors: float
-    # The half-width of the intervals with many rows: see `count_deviations`.
+    # The intervals with many rows: see `Spread`.
     n_deviations: float
+    widest: float
+    outward: float
 
 
 # Ensembles of sharp networks gain from training past each member's own best. Their
 # members differ mostly by chance, which the mean averages away, and those of smooth
-# networks mostly by their rows, which understates the error of the mean.
-SHARP = Recipe("sharp", "relu", 128, 0.3, 0.15, -1.0, 200, 60, 3.0, 1.9)
-SMOOTH = Recipe("smooth", "silu", 64, 0.15, 0.0, -3.0, 110, 48, 1.0, 3.0)
+# networks mostly by their rows, which understates the error of the mean. Sharp
+# networks get the steep boundaries, where all members level off too early.
+SHARP = Recipe(
+    name="sharp",
+    activation="relu",
+    width=128,
+    frequency=0.3,
+    dropout=0.15,
+    radius=-1.0,
+    epoch_budget=200,
+    most_epochs=60,
+    standard_errors=3.0,
+    n_deviations=1.9,
+    widest=1.0,
+    outward=0.1,
+)
+SMOOTH = Recipe(
+    name="smooth",
+    activation="silu",
+    width=64,
+    frequency=0.15,
+    dropout=0.0,
+    radius=-3.0,
+    epoch_budget=110,
+    most_epochs=48,
+    standard_errors=1.0,
+    n_deviations=2.7,
+    widest=math.inf,
+    outward=0.05,
+)
 
 
 def choose_widths(recipe: Recipe, sizes: Any, n_classes: int) -> tuple[int, ...]:
@@ -100,13 +132,22 @@ def count_epochs(recipe: Recipe, n_batches: int, n_inputs: int, n_classes: int) 
     return min(max(epochs, _FEWEST_EPOCHS), recipe.most_epochs)
 
 
-def count_deviations(recipe: Recipe, n_rows: int) -> float:
-    """Choose the intervals' half-width, in the members' standard deviations.
+def choose_spread(
+    recipe: Recipe, n_rows: int, n_classes: int, mean_variance: float
+) -> Spread:
+    """Choose how far the intervals reach from the members' mean log-odds.
 
     With few rows all members miss the same curves, which their spread cannot show.
     """
     scarcity = min(1, _FEW_ROWS / n_rows)
-    return recipe.n_deviations * (1 + _FEW_ROWS_WIDENING * scarcity)
+    # A 99% prediction that is widened by this stays below one bit.
+    widest = 1.5 + 2 / math.log(n_classes)
+    return Spread(
+        mean_variance=mean_variance,
+        n_deviations=recipe.n_deviations * (1 + _FEW_ROWS_WIDENING * scarcity),
+        widest=min(widest, recipe.widest * math.sqrt(max(1, _MANY_ROWS / n_rows))),
+        outward=recipe.outward,
+    )
 
 
 def make_plan(options: Options) -> Plan:

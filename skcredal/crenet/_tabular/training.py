@@ -24,8 +24,8 @@ from .recipes import (
     SMOOTH,
     Recipe,
     choose_layers,
+    choose_spread,
     choose_widths,
-    count_deviations,
     count_epochs,
 )
 
@@ -81,8 +81,7 @@ def train_built_in(
             design,
             logit_factor=found.factor,
             logit_offsets=found.offsets,
-            mean_variance=found.variance,
-            n_deviations=count_deviations(recipe, len(sample.rows)),
+            spread=choose_spread(recipe, len(sample.rows), n_classes, found.variance),
         )
         return Candidate(design, saved, found.loss - _TRUSTED_GAIN * found.gain)
 
