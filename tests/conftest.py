@@ -26,6 +26,12 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="needs --slow"))
 
 
+@pytest.fixture(autouse=True)
+def seed_numpy():
+    """Make calls without a `random_state` repeat."""
+    np.random.seed(0)
+
+
 @pytest.fixture(scope="session")
 def load_data():
     """Load a real data file as a dict of arrays, or skip the test."""

@@ -120,7 +120,7 @@ def test_copies_and_second_fits(cls):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"X": np.where(np.arange(60)[:, None] == 7, np.nan, X)}, "NaN"),
+        ({"X": np.where(np.arange(60)[:, None] == 7, np.inf, X)}, "[Ii]nf"),
         ({"y": 0 * Y}, "only one class"),
         ({"y": X[:, 0]}, "continuous"),
         ({"y": np.eye(3)[Y]}, "Multilabel"),

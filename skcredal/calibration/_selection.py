@@ -22,7 +22,7 @@ from ._core.docs import fill_docstring
 from ._core.inner import InnerData
 from ._core.reader import RawLogits
 from ._core.rows import CalibrationRows
-from ._core.steps import BothColumns, Chain, Clip, Mixture, Step, Table
+from ._core.steps import Affine, BothColumns, Chain, Clip, Mixture, Step, Table
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
@@ -248,6 +248,8 @@ class CalibratorCV(BaseCalibrator):
         limit = self.log_odds_limit_
         logits = RawLogits() if limit is None else read_log_odds(limit)
         if self.monotone_map_ is None:
+            if limit is not None:
+                logits = Chain(logits, Affine(np.array([[-0.5, 0.5]])))
             return Chain(logits, self._describe_blend(), Clip())
         table = Table.linear([self.monotone_map_[0]], [self.monotone_map_[1]])
         return Chain(logits, table, BothColumns(), Clip())

@@ -1,7 +1,14 @@
 import pytest
+import torch
 from sklearn.datasets import make_blobs
 
 from skcredal.crenet import CreNetClassifier, DeepEnsembleClassifier
+
+
+@pytest.fixture(autouse=True)
+def seed_torch():
+    """Make the modules that tests build themselves repeat."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

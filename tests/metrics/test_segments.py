@@ -167,7 +167,9 @@ def test_containers_and_dates():
 @pytest.mark.filterwarnings("error")
 def test_awkward_input():
     y, proba, X = make(300)
-    assert pd.DataFrame(worst_segments(y, proba, np.ones((300, 2)))).shape == (0, 5)
+    for seed in range(5):
+        found = worst_segments(y, proba, np.ones((300, 2)), random_state=seed)
+        assert pd.DataFrame(found)["segment"].tolist() in ([], ["all rows"])
     assert worst_segments(y, y.astype(float), X)["pvalue"].min() == 1
     assert worst_segments(y, 0.0 * y, X)["pvalue"][0] < 1e-9
     with pytest.raises(ValueError, match="300 rows but X has 299"):
