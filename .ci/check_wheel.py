@@ -14,10 +14,17 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 SCRIPT = """
 import runpy, sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
-for name in ("lightgbm", "matplotlib", "onnx", "pandas", "polars", "skl2onnx"):
-    sys.modules[name] = None
+HIDDEN = {"lightgbm", "matplotlib", "onnx", "pandas", "polars", "skl2onnx"}
+
+class Finder(PathFinder):
+    @classmethod
+    def find_spec(cls, name, *args):
+        return None if name in HIDDEN else super().find_spec(name, *args)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Finder
 import skcredal
 
 package = Path(skcredal.__file__).resolve().parent

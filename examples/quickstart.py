@@ -46,7 +46,10 @@ total, aleatoric, epistemic = ensemble.predict_uncertainty(X_test)
 
 print("\nA Credal Deep Ensemble that never saw an 8 or a 9")
 print("  digit   guess  its probability  aleatoric  epistemic (bits)")
-for row in [*np.flatnonzero(~unseen)[:3], *np.flatnonzero(unseen)[:3]]:
+# Of the known digits and of the new ones, show the rows at the three quartiles.
+ranked = epistemic.argsort()
+groups = ranked[~unseen[ranked]], ranked[unseen[ranked]]
+for row in [rows[len(rows) * k // 4] for rows in groups for k in (1, 2, 3)]:
     lower, upper = interval[row, guess[row]]
     print(
         f"  {y_test[row]} {'(new)' if unseen[row] else '':5} {guess[row]:5}"
