@@ -1,6 +1,7 @@
 """From the arguments of `fit` to trained nets."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -76,13 +77,13 @@ class NetworkFitting(NetworkState):
     verbose: int
     random_state: Any
 
+    @abstractmethod
     def _design(self, sample: Sample, dtype: torch.dtype) -> Architecture:
         """Describe the networks."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _check_new_rows(self, X: Any) -> Any:
         """Validate rows against those that `_architecture` was designed for."""
-        raise NotImplementedError
 
     def _fit_networks(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, X_val: Any, y_val: Any

@@ -1,6 +1,7 @@
 """The fitted nets of an ensemble: where they live, and how they are pickled."""
 
 import inspect
+from abc import ABCMeta, abstractmethod
 from typing import Any, Self
 
 import torch
@@ -18,7 +19,7 @@ _MODULE_PREFIX = "module__"
 _TENSOR_HOLDERS = ("module", "module_params", "callbacks")
 
 
-class NetworkState(BaseEstimator):
+class NetworkState(BaseEstimator, metaclass=ABCMeta):
     """The parameters and the pickled state of an ensemble of networks."""
 
     module_params: dict[str, Any] | None
@@ -26,9 +27,9 @@ class NetworkState(BaseEstimator):
     device: str | torch.device
     _architecture: Architecture
 
+    @abstractmethod
     def _criterion(self) -> nn.Module:
         """Make the training loss."""
-        raise NotImplementedError
 
     def _load_nets(
         self, saved: list[SavedNet], device: torch.device, dtype: torch.dtype
