@@ -20,6 +20,7 @@ from scipy.stats import entropy
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import get_tags
 
 import skcredal as sc
 from tests.estimators import CALIBRATORS, ESTIMATORS, build, name_of, seeded
@@ -120,6 +121,7 @@ def test_copies_and_second_fits(cls):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"X": np.where(np.arange(60)[:, None] == 7, np.nan, X)}, "NaN"),
         ({"X": np.where(np.arange(60)[:, None] == 7, np.inf, X)}, "[Ii]nf"),
         ({"y": 0 * Y}, "only one class"),
         ({"y": X[:, 0]}, "continuous"),
@@ -135,6 +137,8 @@ def test_copies_and_second_fits(cls):
 )
 def test_refused_input_loses_nothing(cls, change, message):
     fresh, used = build(cls), copy.deepcopy(fitted(cls))
+    if np.isnan(change.get("X", X)).any() and get_tags(fresh).input_tags.allow_nan:
+        pytest.skip("It takes missing values.")
     for model in (fresh, used):
         with pytest.raises(ValueError, match=message):
             model.fit(**{"X": X, "y": Y, **change})
