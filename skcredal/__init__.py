@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from . import _migrations as _migrations
 from . import _moved, active, calibration, metrics, novelty, plot, shift
 from .calibration import (
     BayesianBinning,

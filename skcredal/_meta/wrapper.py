@@ -13,6 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from .._utils.state import VersionedMixin
 from .unwrap import has_method, unwrap
 
 
@@ -26,7 +27,7 @@ def route_name(index: int) -> str:
     return f"estimator_{index}" if index else "estimator"
 
 
-class WrapperMixin(MetaEstimatorMixin):
+class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
     """Accept what the wrapped classifier accepts, and route metadata to it."""
 
     estimator: Any
