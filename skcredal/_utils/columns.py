@@ -1,6 +1,7 @@
 """The columns of a frame, array, list, tensor or sparse matrix, read one way."""
 
 import datetime
+import re
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -9,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.stats import rankdata
 from sklearn.utils import check_array
 
 from .validation import to_numpy
@@ -27,6 +29,12 @@ _KIND_OF_TYPE: tuple[tuple[Any, str], ...] = (
     (datetime.timedelta | np.timedelta64, "duration"),
     (Real | Decimal, "number"),
 )
+# The start of a date as text ("2024-01", "2024Q1") or as a number (202401, 20240131).
+_DATE = re.compile(
+    r"(19|20)\d\d([-/]\d\d?\b|-?[QW]\d|(0[1-9]|1[0-2])([0-3]\d)?(\.0)?$)"
+)
+# With fewer rows, chance too can put values in order or space them evenly.
+_FEWEST_ROWS = 20
 
 
 class Columns:
@@ -68,9 +76,11 @@ class Columns:
         if not self.is_frame:
             return self._data[:, column]
         series = self._data.get_column(self._data.columns[column])
-        if self._dtypes[column].is_integer():
-            # With a missing value NumPy would get floats, which merge large IDs.
-            return np.array(series.to_list(), dtype=object)
+        dtype = self._dtypes[column]
+        # With a missing value NumPy would get floats, which merge large IDs, and
+        # Arrow would fill a dictionary's nulls with one of its levels.
+        if dtype.is_integer() or self.is_declared_categorical(column):
+            return np.fromiter(series.to_list(), dtype=object, count=len(series))
         return series.to_numpy()
 
     def numbers(self, columns: NDArray) -> Any:
@@ -81,7 +91,12 @@ class Columns:
         if len(columns) < self.shape[1]:
             block = block[:, columns.tolist()]
         if self.is_frame:
-            block = block.to_numpy()
+            frame, block = block, block.to_numpy()
+            if block.dtype == object:
+                # Columns of several backends come with pandas.NA for their nulls.
+                block = np.column_stack(
+                    [to_floats(c.to_numpy()) for c in frame.iter_columns()]
+                )
         return block if block.dtype == np.float32 else block.astype(float, copy=False)
 
 
@@ -157,3 +172,72 @@ def _to_float(value: Any) -> float:
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return to_floats(np.array([value], dtype="timedelta64[us]"))[0]
     return float(value)
+
+
+def rising_columns(X: Any) -> NDArray[np.bool_]:
+    """Mark the columns that later rows will outgrow: dates, IDs, month numbers.
+
+    Three kinds are found. Dates, by their dtype or their format. Row numbers, which
+    are distinct and evenly spaced, in any order. And any column that follows the order
+    of the rows, up or down, unless its highest values thin out as those of a
+    measurement do: then the file has merely been sorted by it. Sparse input has none.
+    """
+    columns = Columns(X)
+    found = np.zeros(columns.shape[1], dtype=bool)
+    if sparse.issparse(X):
+        return found
+    names = columns.header() or [f"x{j}" for j in range(len(found))]
+    for j, is_number in enumerate(columns.are_numbers()):
+        if is_number:
+            values, kinds = columns.numbers(np.array([j]))[:, 0], {"number"}
+        else:
+            values = columns.values(j)
+            kinds = kinds_in(values, names[j])
+        if "datetime" in kinds:
+            found[j] = True
+        elif "text" in kinds:
+            distinct, inverse = distinct_values(values, names[j])
+            labels = np.array(
+                ["" if is_missing(v) else str(v) for v in distinct], object
+            )
+            present = labels[labels != ""]
+            ranks = rankdata(labels, "dense")[inverse][labels[inverse] != ""]
+            # Names without digits are in order only if the file was sorted by them.
+            is_numbered = all(re.search(r"\d", label) for label in present)
+            found[j] = _are_dates(present) or (is_numbered and _is_in_order(ranks))
+        elif kinds:
+            values = to_floats(values)
+            found[j] = _numbers_rise(values[np.isfinite(values)])
+    return found
+
+
+def _are_dates(distinct: NDArray) -> bool:
+    return len(distinct) > 0 and all(_DATE.match(str(value)) for value in distinct)
+
+
+def _is_in_order(values: NDArray) -> bool:
+    """Say whether three or more distinct values follow the rows, but for a few."""
+    if len(values) < _FEWEST_ROWS or len(np.unique(values)) < 3:
+        return False
+    ranks = rankdata(values) - (len(values) + 1) / 2
+    ordered = np.sort(ranks)
+    return bool(max(ranks @ ordered, ranks @ ordered[::-1]) > 0.98 * ranks @ ranks)
+
+
+def _numbers_rise(values: NDArray) -> bool:
+    """Apply the tests of `rising_columns` to one column's finite values."""
+    distinct, counts = np.unique(values, return_counts=True)
+    if _are_dates(distinct):
+        return True
+    if len(values) < _FEWEST_ROWS or len(distinct) < 3:
+        return False
+    gaps = np.diff(distinct)
+    # The nearest two of n measurements are about n times closer than the mean gap. A
+    # training split may hold only one in five of the row numbers.
+    if len(distinct) == len(values) >= 50 and 5 * gaps.min() >= gaps.mean():
+        return True
+    if not _is_in_order(values[:: max(len(values) // 2000, 1)]):
+        return False
+    room = gaps / counts[1:]
+    top = room[-max(len(room) // 25, min(10, len(room) // 2)) :]
+    return bool(np.median(top) < 4 * np.median(room))

@@ -11,12 +11,17 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.preprocessing import OrdinalEncoder
+from scipy.special import bdtrc
 
 from .columns import Columns, distinct_values, is_missing, kinds_in, to_floats
+from .warnings import warn
 
 # A categorical column's codes: these two, then one for each level.
 MISSING, UNSEEN, FIRST_LEVEL = 0, 1, 2
+#: Whatever a model stores about its training data stands for at least this many rows.
+MIN_ROWS = 5
+#: What infinity is read as, where it is allowed: beyond any data, yet safe to square.
+WILD = 1e30
 
 
 class TableSchema(TypedDict):
@@ -27,6 +32,7 @@ class TableSchema(TypedDict):
     #: The names that a later frame must have, if a frame was fitted.
     header: list[str] | None
     #: What every column holds: number, boolean, datetime, duration, text or mixed.
+    #: A numeric column without any value is "empty", and an ignored one "unused".
     kinds: list[str]
     #: The positions of the numeric and of the categorical columns.
     numeric: NDArray[np.intp]
@@ -58,13 +64,21 @@ def fit_table(
     *,
     min_count: float = 0,
     max_levels: int | None = None,
+    ignore: NDArray[np.bool_] | None = None,
+    units: NDArray | None = None,
 ) -> TableSchema:
     """Find each column's kind, and the levels of the categorical ones.
 
     `categorical_features` is "from_dtype" (categorical, text and boolean columns),
-    None, or indices, names or a mask. A level counts as unseen if its rows weigh
-    nothing or less than `min_count`, or if it is not among the `max_levels` most
-    frequent. `sample_weight` must have been checked.
+    None, or indices, names or a mask. `sample_weight` must have been checked.
+
+    A level is stored only if it stands for `MIN_ROWS` rows, so that a saved model
+    names nobody. If `units` numbers the rows' customers or groups, a level that only
+    one of them has is not stored either. Nor is one that weighs less than `min_count`,
+    or is not among the `max_levels` most frequent. All these count as unseen.
+
+    The columns in the mask `ignore` are never read, now or later. They are neither
+    numeric nor categorical, and only their names are stored.
     """
     columns = Columns(X)
     header = columns.header()
@@ -72,11 +86,19 @@ def fit_table(
     names = header if header and header != positional else [f"x{j}" for j in positional]
     listed = _listed_columns(categorical_features, header, len(names))
     is_categorical = np.zeros(len(names), dtype=bool) if listed is None else listed
-    kinds = ["number"] * len(names)
+    is_used = np.ones(len(names), dtype=bool) if ignore is None else ~ignore
+    is_categorical &= is_used
+    kinds = np.where(is_used, "number", "unused").tolist()
+    is_plain = columns.are_numbers() & ~is_categorical & is_used
+    if not sparse.issparse(X):
+        plain = np.flatnonzero(is_plain)
+        for j in plain[np.isnan(columns.numbers(plain)).all(axis=0)]:
+            kinds[j] = "empty"
     levels, counts = [], []
-    for j in np.flatnonzero(~columns.are_numbers() | is_categorical).tolist():
+    for j in np.flatnonzero(is_used & ~is_plain).tolist():
         values = columns.values(j)
         found = kinds_in(values, names[j])
+        is_empty = not found
         kinds[j] = found.pop() if len(found) == 1 else "mixed"
         if found == {"number", "boolean"}:
             kinds[j] = "number"
@@ -85,7 +107,7 @@ def fit_table(
             is_categorical[j] = declared or kinds[j] in ("text", "boolean", "mixed")
         if is_categorical[j]:
             kept, weights = _fit_levels(
-                values, names[j], kinds[j], sample_weight, min_count, max_levels
+                values, names[j], kinds[j], sample_weight, units, min_count, max_levels
             )
             levels.append(kept)
             counts.append(weights)
@@ -94,21 +116,25 @@ def fit_table(
                 f"Column {names[j]!r} does not hold numbers, but categorical_features "
                 'leaves it out. Add it, or pass categorical_features="from_dtype".'
             )
-        elif kinds[j] == "mixed":
-            kinds[j] = "number"
+        elif is_empty:
+            kinds[j] = "empty"
     return TableSchema(
         names=names,
         header=header,
         kinds=kinds,
-        numeric=np.flatnonzero(~is_categorical),
+        numeric=np.flatnonzero(is_used & ~is_categorical),
         categorical=np.flatnonzero(is_categorical),
         levels=levels,
         counts=counts,
     )
 
 
-def encode_table(X: Any, schema: TableSchema) -> Table:
-    """Split a table into floats and codes. Levels are matched by their values."""
+def encode_table(X: Any, schema: TableSchema, *, allow_infinity: bool = False) -> Table:
+    """Split a table into floats and codes. Levels are matched by their values.
+
+    Infinity is refused, or with `allow_infinity` read as plus or minus `WILD`. A
+    column whose values are mostly unseen, unlike those in `fit`, gets a warning.
+    """
     columns = Columns(X)
     _check_layout(columns, schema)
     codes = np.empty((columns.shape[0], len(schema["levels"])), dtype=np.intp)
@@ -117,8 +143,15 @@ def encode_table(X: Any, schema: TableSchema) -> Table:
         distinct, inverse = distinct_values(columns.values(j), name)
         found = [_code(value, schema["levels"][i], name, kind) for value in distinct]
         codes[:, i] = np.array(found)[inverse]
+        if UNSEEN in found:
+            _warn_if_mostly_unseen(codes[:, i], schema["counts"][i], name)
     numeric = _read_numeric(columns, schema)
-    _refuse_infinity(numeric, schema)
+    if np.isinf(numeric.data if sparse.issparse(numeric) else numeric).any():
+        if not allow_infinity:
+            raise _infinity_error(numeric, schema)
+        numeric = numeric.astype(np.float64)
+        cells = numeric.data if sparse.issparse(numeric) else numeric
+        np.clip(cells, -WILD, WILD, out=cells)
     return Table(numeric, codes)
 
 
@@ -177,28 +210,48 @@ def _fit_levels(
     name: str,
     kind: str,
     weight: NDArray | None,
+    units: NDArray | None,
     min_count: float,
     max_levels: int | None,
 ) -> tuple[list[str], NDArray]:
+    """Return one column's stored levels, and the weight of each of its codes."""
     distinct, inverse = distinct_values(values, name)
-    totals = np.bincount(inverse, weight).astype(np.float64)
-    present = np.array([not is_missing(value) for value in distinct])
-    if not present.any():
-        return [], np.array([totals.sum(), 0.0])
-    labels = [[_label(distinct[i], kind)] for i in np.flatnonzero(present)]
-    encoder = OrdinalEncoder(dtype=np.intp)
-    level = encoder.fit_transform(np.array(labels, dtype=object)).ravel()
-    counts = np.bincount(level, totals[present])
-    kept = (counts > 0) & (counts >= min_count)
+    labels = [None if is_missing(v) else _label(v, kind) for v in distinct]
+    levels = sorted({label for label in labels if label is not None})
+    position = {label: i for i, label in enumerate([*levels, None])}
+    level = np.array([position[label] for label in labels])[inverse]
+    weight = np.ones(len(level)) if weight is None else weight
+    counts = np.bincount(level, weight, len(position))
+    # Whole weights count rows, as in a table of frequencies. But one row or unit
+    # never makes a level, however heavy: survey weights are whole numbers too.
+    n_rows = np.bincount(level, weight > 0, len(position))
+    if (weight == weight.round()).all():
+        n_rows = counts
+    owner = np.arange(len(level)) if units is None else units
+    pairs = np.unique((owner * len(position) + level)[weight > 0])
+    n_owners = np.bincount(pairs % len(position), minlength=len(position))
+    kept = ((n_rows >= MIN_ROWS) & (n_owners > 1) & (counts >= min_count))[:-1]
+    missing, counts = counts[-1], counts[:-1]
     if max_levels is not None:
-        kept[np.argsort(-counts, kind="stable")[max_levels:]] = False
-    others = [totals[~present].sum(), counts[~kept].sum()]
-    return encoder.categories_[0][kept].tolist(), np.r_[others, counts[kept]]
+        kept[np.argsort(-counts * kept, kind="stable")[max_levels:]] = False
+    stored = [levels[i] for i in np.flatnonzero(kept)]
+    return stored, np.r_[missing, counts[~kept].sum(), counts[kept]]
+
+
+def _warn_if_mostly_unseen(codes: NDArray, counts: NDArray, name: str) -> None:
+    """Compare a column's share of unseen values with the share that `fit` met."""
+    n_unseen, n_present = np.sum(codes == UNSEEN), np.sum(codes != MISSING)
+    expected = (counts[UNSEEN] + 1) / (counts[UNSEEN:].sum() + 1)
+    is_most = n_unseen >= MIN_ROWS and n_unseen > n_present * (1 + expected) / 2
+    if is_most and bdtrc(n_unseen - 1, n_present, expected) < 1e-4:
+        warn(
+            f"Most values of column {name!r} were not seen in fit. Check that they "
+            "are spelt as they were then: case, spaces and leading zeros count."
+        )
 
 
 def _code(value: Any, levels: list[str], name: str, kind: str) -> int:
-    # A search in the sorted levels costs one row next to nothing, whereas
-    # OrdinalEncoder.transform builds a table of all levels on every call.
+    """Look one value up in a column's sorted levels."""
     if is_missing(value):
         return MISSING
     label = _label(value, kind)
@@ -260,6 +313,10 @@ def _read_numeric(columns: Columns, schema: TableSchema) -> Any:
     for i in np.flatnonzero(~plain):
         j = int(wanted[i])
         values, name = columns.values(j), schema["names"][j]
+        if kinds[j] == "empty":
+            # Nothing was learnt about its values, but for the fact that it had none.
+            numeric[:, i] = [np.nan if is_missing(value) else 0 for value in values]
+            continue
         allowed = {"number", "boolean"} if kinds[j] in ("number", "boolean") else set()
         if foreign := kinds_in(values, name) - allowed - {kinds[j]}:
             raise _changed_kind(name, kinds[j], min(foreign))
@@ -267,13 +324,11 @@ def _read_numeric(columns: Columns, schema: TableSchema) -> Any:
     return numeric
 
 
-def _refuse_infinity(numeric: Any, schema: TableSchema) -> None:
-    if not np.isinf(numeric.data if sparse.issparse(numeric) else numeric).any():
-        return
+def _infinity_error(numeric: Any, schema: TableSchema) -> ValueError:
     entries = sparse.coo_array(numeric)
     first = np.isinf(entries.data).argmax()
     name = schema["names"][schema["numeric"][entries.col[first]]]
-    raise ValueError(
+    return ValueError(
         f"X contains infinity, first in row {entries.row[first]}, column {name!r}. "
         "Replace it with NaN if the value is unknown, or else with a finite number."
     )
