@@ -35,6 +35,17 @@ class TableSplit(NamedTuple):
     y_test: np.ndarray
 
 
+def as_frame(data: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Return a file's rows as a frame, with its codes as categories."""
+    # LightGBM refuses names that hold JSON's punctuation.
+    names = [re.sub(r'[][{}:,"]', "_", name) for name in data["feature_names"]]
+    frame = pd.DataFrame(data["X"], columns=names)
+    for column in frame.columns[data["categorical"]]:
+        frame[column] = frame[column].map("{:.0f}".format, na_action="ignore")
+        frame[column] = frame[column].astype("category")
+    return frame
+
+
 def load_table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Load a whole table, in the order of its source."""
     if name in FURTHER_TABLES:
@@ -42,13 +53,7 @@ def load_table(name: str) -> tuple[pd.DataFrame, np.ndarray]:
         y = np.unique(data["y"], return_inverse=True)[1]
         return pd.DataFrame(data["X"], columns=data["feature_names"]), y
     data = read(f"table_{name}")
-    # LightGBM refuses names that hold JSON's punctuation.
-    names = [re.sub(r'[][{}:,"]', "_", name) for name in data["feature_names"]]
-    frame = pd.DataFrame(data["X"], columns=names)
-    for column in frame.columns[data["categorical"]]:
-        frame[column] = frame[column].map("{:.0f}".format, na_action="ignore")
-        frame[column] = frame[column].astype("category")
-    return frame, data["y"].astype(int)
+    return as_frame(data), data["y"].astype(int)
 
 
 def split_table(name: str, seed: int) -> TableSplit:
