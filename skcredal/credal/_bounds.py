@@ -1,10 +1,11 @@
-"""Checking and tightening of probability intervals."""
+"""Checks of what describes a credal set, and the arithmetic of its bounds."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._utils.chunks import row_chunks
-from .._utils.validation import check_finite_rows
+from .._utils.probabilities import check_probability_rows, sum_tolerance
+from .._utils.validation import check_finite_rows, to_float_array
 
 # Bounds computed in float32 miss by about this much.
 ROUNDING = 1e-5
@@ -40,6 +41,32 @@ def check_bounds(lower: NDArray, upper: NDArray) -> None:
                 f"probabilities: {list(problems)[problem]}. Every row needs "
                 "0 <= lower <= upper <= 1 and sum(lower) <= 1 <= sum(upper)."
             )
+
+
+def check_members(proba: ArrayLike) -> NDArray:
+    """Return members' probabilities as a new float64 array of shape (n, members, K)."""
+    members = to_float_array(proba, "proba")
+    if members.ndim != 3 or 0 in members.shape or members.shape[2] < 2:
+        raise ValueError(
+            "proba must have shape (n_samples, n_members, n_classes) with two or more "
+            f"classes, got {members.shape}. Use np.stack(predictions, axis=1)."
+        )
+    for member in members.transpose(1, 0, 2):
+        check_probability_rows(member, "proba", sum_tolerance(member))
+    members = np.maximum(members, 0, dtype=np.float64)
+    total = members.sum(axis=2, keepdims=True)
+    return np.divide(members, total, out=members, where=np.abs(total - 1) > 1e-14)
+
+
+def check_row_values(values: ArrayLike, name: str, shape: tuple[int, ...]) -> NDArray:
+    """Broadcast a number for each class, given once or for each row, to `shape`."""
+    array = to_float_array(values, name).astype(np.float64, copy=False)
+    if array.shape not in (shape, shape[1:], (1, shape[1])):
+        raise ValueError(
+            f"{name} must have shape {shape[1:]} or {shape}, got {array.shape}."
+        )
+    check_finite_rows(np.atleast_2d(array), name)
+    return np.broadcast_to(array, shape)
 
 
 def tighten(lower: NDArray, upper: NDArray) -> None:

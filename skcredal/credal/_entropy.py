@@ -96,10 +96,10 @@ def _fix_at_lower(low: NDArray, high: NDArray, mass: float) -> tuple[NDArray, ND
     low, high = low.take(order), high.take(order)
     width = high - low
     free = (mass - _row_sums(low)) * (1 - _ROUNDING)
-    is_leader = np.cumsum(width, axis=1) - width < free[:, None]
-    ceiling = np.where(is_leader, high, np.inf)
+    is_large = np.cumsum(width, axis=1) - width < free[:, None]
+    ceiling = np.where(is_large, high, np.inf)
     ceiling = ceiling[np.arange(len(low)), ceiling.argmin(axis=1)]
-    return low, np.where(is_leader | (high > ceiling[:, None]), high, low)
+    return low, np.where(is_large | (high > ceiling[:, None]), high, low)
 
 
 def _search(
@@ -203,9 +203,9 @@ def _branch(
     above = (low >= own_low) & (high >= own_high)
     below = (low <= own_low) & (high <= own_high)
     offset = np.arange(low.shape[1]) - split[:, None]
-    twin = above & below
-    above &= ~(twin & (offset > 0))
-    below &= ~(twin & (offset < 0))
+    equal = above & below
+    above &= ~(equal & (offset > 0))
+    below &= ~(equal & (offset < 0))
 
     point = point[:, None]
     lows, highs = np.repeat(low, 2, axis=0), np.repeat(high, 2, axis=0)

@@ -47,7 +47,7 @@ def vote(model: Any, X: Any, classes: NDArray, weight: float = 1.0) -> Vote:
         columns = label_codes(np.asarray(model.classes_), classes, "a member")
         return Vote(classifier_proba(model, X), columns, weight)
     columns = np.arange(len(classes))
-    predicted = label_codes(np.asarray(model.predict(X)), classes, "a member")
+    predicted = label_codes(np.ravel(model.predict(X)), classes, "a member")
     return Vote(predicted[:, None] == columns, columns, weight)
 
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._utils.validation import check_finite_rows, to_float_array, to_numpy
 from .._utils.warnings import warn
-from ._arguments import check_members, check_row_values
+from ._bounds import check_members, check_row_values
 from ._entropy import entropy
 from ._set import CredalSet
 

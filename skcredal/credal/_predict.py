@@ -1,12 +1,20 @@
-"""Credal predictions through pipelines, searches and frozen estimators."""
+"""Credal predictions and actions through pipelines, searches and frozen estimators."""
 
 from functools import partial
 from typing import Any
 
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_is_fitted
 
-from .._meta.unwrap import call_inner
+from .._meta.responses import classifier_proba
+from .._meta.unwrap import call_inner, final_estimator, has_method
+from .._utils.chunks import input_chunks, stack_chunks
+from .._utils.probabilities import normalize_rows
+from .._utils.validation import num_rows
+from ._decision import cheapest_on_average, check_costs
 from ._set import CredalSet, Uncertainty
+
+RULES = ("expected", "maximin", "maximax")
 
 _call = partial(
     call_inner,
@@ -111,3 +119,28 @@ def predict_novelty(model: Any, X: Any) -> NDArray:
     """
     remedy = "Wrap it in DistanceAwareClassifier, or use a distance-aware CreNet."
     return call_inner(model, "predict_novelty", X, remedy=remedy)
+
+
+def cheapest_actions(model: Any, X: Any, costs: ArrayLike, rule: str) -> NDArray:
+    """Return the index of the action that one of the `RULES` takes in each row."""
+    name = type(final_estimator(model)).__name__
+    if rule != "expected" and not has_method(model, "predict_credal_set"):
+        raise TypeError(
+            f"rule={rule!r} needs a credal classifier, but {name} gives no sets. Use "
+            'rule="expected", or wrap it in DistanceAwareClassifier.'
+        )
+    if rule == "expected" and not hasattr(model, "predict_proba"):
+        raise TypeError(
+            f"{name} has no predict_proba to weigh the costs by. Wrap it in a "
+            "calibrator, such as CalibratorCV."
+        )
+    check_is_fitted(model)
+    table = check_costs(costs, len(model.classes_), model.classes_)
+
+    def choose(rows: Any) -> NDArray:
+        if rule != "expected":
+            return getattr(predict_credal_set(model, rows), rule)(table)
+        return cheapest_on_average(normalize_rows(classifier_proba(model, rows)), table)
+
+    chunks = input_chunks(X, 64 * sum(table.shape))
+    return stack_chunks(map(choose, chunks), num_rows(X))

@@ -13,7 +13,8 @@ from .._utils.chunks import row_chunks, stack_chunks
 from .._utils.validation import check_finite_rows, to_float_array
 from .._utils.warnings import warn
 from . import _bounds, _decision, _entropy, _hartley
-from ._arguments import check_costs, check_members, check_row_values
+from ._bounds import check_members, check_row_values
+from ._decision import check_costs
 
 _GAP_WARNING = 1e-3
 
@@ -276,12 +277,11 @@ class CredalSet:
 
     def _cheapest(self, costs: ArrayLike, sign: int) -> NDArray:
         """Pick actions by their best (sign 1) or worst (sign -1) expected cost."""
-        table = sign * check_costs(costs, self._lower.shape[1])
-
-        def pick(lower: NDArray, upper: NDArray) -> NDArray:
-            return (sign * _decision.lower_costs(lower, upper, table)).argmin(axis=1)
-
-        return self._by_chunks(pick, row_bytes=24 * len(table))
+        table = check_costs(costs, self._lower.shape[1])
+        return self._by_chunks(
+            lambda low, high: _decision.cheapest_at_extreme(low, high, table, sign),
+            row_bytes=80 * len(table),
+        )
 
     def maximin(self, costs: ArrayLike | None = None) -> NDArray:
         """Choose the action whose worst expected cost is smallest.
@@ -289,8 +289,9 @@ class CredalSet:
         Parameters
         ----------
         costs : array-like of shape (n_actions, n_classes), default=None
-            ``costs[a, k]`` is the cost of action ``a`` when the class is ``k``. By
-            default the actions are the classes and every mistake costs 1.
+            ``costs[a, k]`` is the cost of action ``a`` when the class is ``k``, and may
+            be infinite. By default the actions are the classes and every mistake
+            costs 1.
 
         Returns
         -------

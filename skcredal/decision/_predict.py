@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._meta.unwrap import call_inner
 from .._utils.sklearn_compat import StrOptions, validate_params
-from ..credal._actions import RULES, cheapest_actions
+from ..credal._predict import RULES, cheapest_actions
 
 
 def predict_abstain(model: Any, X: Any) -> NDArray:
@@ -47,7 +47,9 @@ def predict_action(
     costs : array-like of shape (n_actions, n_classes)
         ``costs[a, k]`` is the cost of action ``a`` when the class is
         ``model.classes_[k]``; a gain is negative. There may be more actions than
-        classes, such as asking a person.
+        classes, such as asking a person. Columns of a frame that are named after the
+        classes are read by name. Infinity forbids an action wherever that class is
+        possible; if that leaves none, the one least likely to cost infinity is taken.
     rule : {"expected", "maximin", "maximax"}, default="expected"
         ``"expected"`` takes the smallest expected cost, which is the cheapest rule
         on rows like the training rows. For a credal classifier, ``"maximin"`` takes

@@ -13,9 +13,8 @@ from .._meta.responses import classifier_proba
 from .._meta.unwrap import call_inner
 from .._utils.numerics import at_labels
 from .._utils.validation import check_labels, is_text
-from ..credal._actions import RULES, cheapest_actions
-from ..credal._arguments import check_costs
-from ..credal._predict import predict_set
+from ..credal._decision import check_costs
+from ..credal._predict import RULES, cheapest_actions, predict_set
 from ._calibration import (
     binary_ece,
     classwise_ece,
@@ -108,7 +107,7 @@ def _action_utility(
     rule: str = "expected",
 ) -> float:
     action = cheapest_actions(model, X, costs, rule)
-    table = check_costs(costs, len(model.classes_))
+    table = check_costs(costs, len(model.classes_), model.classes_)
     rows = read_columns(y, table[action], model.classes_, weight, "X")
     return -float(np.average(at_labels(rows.proba, rows.y), weights=rows.weight))
 

@@ -238,7 +238,7 @@ def test_bad_arguments():
         (lambda: CredalSet.from_members([[0.5, 0.5]]), "n_members"),
         (lambda: CredalSet.from_members([[[2.0, -1.0]]]), "logits"),
         (lambda: sets.maximin([[1, 2, 3]]), r"\(n_actions, 2\)"),
-        (lambda: sets.undominated([[1, np.inf]]), "infinity"),
+        (lambda: sets.undominated([[1, np.nan]]), "NaN"),
         (lambda: sets.expectation_bounds([1, 2, 3]), "shape"),
         (lambda: sets.uncertainty("variance"), "'hartley'"),
     ]:

@@ -65,16 +65,49 @@ def test_a_tie_goes_to_the_first_action():
         assert not predict_action(model, X, costs).any()
 
 
+@pytest.mark.parametrize("rule", ["expected", "maximin", "maximax"])
+@pytest.mark.parametrize("huge", [1e12, 1e300, np.inf])
+def test_a_prohibitive_cost_leaves_the_others_exact(rule, huge):
+    costs = np.array([[0, 1, 2], [1, 0, 1.001], [1.5, 1, 0]])
+    expected = predict_action(MODEL, X, costs, rule=rule)
+    more = np.r_[[[huge] * 3], costs]
+    assert_array_equal(predict_action(MODEL, X, more, rule=rule), expected + 1)
+    sets = sc.predict_credal_set(MODEL, X)
+    assert_array_equal(
+        sets.undominated(more), np.c_[np.zeros(len(X)), sets.undominated(costs)]
+    )
+
+
+@pytest.mark.parametrize("huge", [1e15, np.inf])
+@pytest.mark.filterwarnings("error")
+def test_a_prohibitive_cost_counts_only_where_its_class_is_possible(huge):
+    sets = sc.CredalSet(
+        [[1, 0, 0], [0.1, 0.2, 0], [0.6, 0, 0.3]], [[1, 0, 0], [0.8, 0.9, 0.1], [1] * 3]
+    )
+    costs = [[1, 1, 1], [0, 0, huge]]
+    assert sets.maximin(costs).tolist() == [1, 0, 0]
+    assert sets.maximax(costs).tolist() == [1, 1, 0]
+    assert sets.undominated(costs).tolist() == [[0, 1], [1, 1], [1, 0]]
+    model = DummyClassifier().fit(X[:10], [0] * 3 + [1] * 7)
+    # No action is safe in the first, and every action pays for a class in the second.
+    for costs in ([[0, huge], [huge, 0]], [[huge, 1], [huge, 0]]):
+        assert predict_action(model, X[:1], costs) == 1
+
+
+def test_named_costs_are_read_by_name():
+    costs = pd.DataFrame([[0, 1, 9], [1, 0, 1], [3, 1, 0]], columns=NAMES)
+    assert_array_equal(
+        predict_action(MODEL, X, costs[NAMES[::-1]]),
+        predict_action(MODEL, X, costs.to_numpy()),
+    )
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
         ({"costs": np.eye(2)}, ValueError, r"\(n_actions, 3\)"),
         ({"costs": [[0, 1, np.nan]]}, ValueError, "NaN"),
-        (
-            {"costs": pd.DataFrame(np.eye(3), columns=NAMES[::-1])},
-            ValueError,
-            "Reorder",
-        ),
+        ({"costs": [[0, 1, -np.inf]]}, ValueError, "minus infinity"),
         ({"rule": "minimax"}, ValueError, "maximin"),
         ({"model": GaussianNB().fit(X, Y), "rule": "maximin"}, TypeError, "credal"),
         ({"model": LinearSVC().fit(X, Y)}, TypeError, "CalibratorCV"),
