@@ -11,28 +11,12 @@ from threadpoolctl import threadpool_limits
 
 from .tools import Options
 
-SUITES = (
-    "calibration_speed",
-    "entropy_speed",
-    "network_speed",
-    "serving_speed",
-    "growth",
-    "calibration_quality",
-    "table_calibration",
-    "segment_error",
-    "correction_speed",
-    "single_map",
-    "small_data",
-    "error_rates",
-    "table_networks",
-    "table_growth",
-    "true_probabilities",
-    "novelty_speed",
-    "novelty_quality",
-    "credal_quality",
-    "corruption",
-    "guarantees",
-    "active_learning",
+# A suite is a module of this folder that defines `run`. Its text is searched, so that
+# listing the suites does not import the peers of all of them.
+SUITES = sorted(
+    path.stem
+    for path in Path(__file__).parent.glob("[a-z]*.py")
+    if "\ndef run(" in path.read_text(encoding="utf-8")
 )
 
 

@@ -4,14 +4,18 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sklearn
+import skops.io
 import torch
 from numpy.testing import assert_allclose, assert_equal
 from packaging.version import Version
 
+from skcredal import trusted_types
 from skcredal.calibration import from_json
 from skcredal.crenet import IntervalHead
+from tests.stored.archive import call, read_archive, unpack_input
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning"
@@ -61,8 +65,47 @@ def stored_as(name):
 
 def assert_predicts(name, model, X, outputs):
     for method, expected in outputs.items():
-        actual = getattr(model, method)(X)
-        assert_allclose(actual, expected, atol=1e-8, err_msg=f"{name}: {method}")
+        actual, message = call(model, method, X), f"{name}: {method}"
+        if np.asarray(expected).dtype.kind != "f":
+            assert_equal(actual, expected, err_msg=message)
+        else:
+            # The last digits of single precision depend on the processor.
+            atol = 1e-5 if "float32" in repr(model) else 1e-8
+            assert_allclose(actual, expected, atol=atol, err_msg=message)
+
+
+def load_skops(content):
+    """Load with what `trusted_types` lists as the only trusted part of skcredal."""
+    found = skops.io.get_untrusted_types(data=content)
+    foreign = [name for name in found if not name.startswith("skcredal")]
+    return skops.io.loads(content, trusted=foreign + trusted_types())
+
+
+LOADERS = {
+    ".pkl": pickle.loads,
+    ".skops": load_skops,
+    ".json": lambda content: from_json(content.decode()),
+}
+
+
+ARCHIVED = [
+    pytest.param(path, name, id=f"{path.name.split('.')[0]}-{name}")
+    for path in sorted(FOLDER.glob("*.tar.xz"))
+    for name in map(Path, read_archive(path))
+    if name.suffix in LOADERS
+]
+
+
+@pytest.mark.parametrize(("path", "name"), ARCHIVED)
+def test_archived_sample(path, name):
+    files = read_archive(path)
+    X, outputs, needs = pickle.loads(files[f"{name.stem}.expected"])
+    if Version(sklearn.__version__) < Version(needs):
+        pytest.skip(f"it holds parts of scikit-learn {needs}")
+    model = LOADERS[name.suffix](files[str(name)])
+    # Options that came later must be there for `repr`, `clone` and a new pickle.
+    assert repr(sklearn.clone(model)) == repr(model)
+    assert_predicts(name, pickle.loads(pickle.dumps(model)), unpack_input(X), outputs)
 
 
 @stored_as("models.pkl")
