@@ -29,7 +29,8 @@ class Scaling(TypedDict):
     """What `fit_scaling` has learnt, with one entry for each column."""
 
     centre: NDArray
-    #: It is 1 for a constant or empty column, where `low` equals `high`.
+    #: It is 1 for a constant or empty column, where `low` equals `high`. A column in
+    #: which fewer than `MIN_ROWS` rows differ from the rest counts as constant.
     scale: NDArray
     #: The plausible range of the standardized values.
     low: NDArray
@@ -91,6 +92,9 @@ def _fit_column(values: NDArray, weight: NDArray) -> tuple[float, ...]:
         return 0.0, 1.0, 0.0, 0.0
     distinct, index = np.unique(values[is_present], return_inverse=True)
     distinct, totals = distinct.astype(float), np.bincount(index, weight[is_present])
+    if totals.sum() - totals.max() < MIN_ROWS <= weight.sum() / 4:
+        # The centre or the scale would be the cell of one of a few rows that differ.
+        return distinct[totals.argmax()] * (totals.max() >= MIN_ROWS), 1.0, 0.0, 0.0
     capped = totals.clip(max=_TIE_SHARE * (totals.sum() - totals.max()) or np.inf)
     half = np.array([0.5])
     centre = distinct[quantile_index(np.cumsum(capped), half)[0]]
