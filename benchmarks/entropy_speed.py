@@ -14,11 +14,13 @@ from skcredal import CredalSet
 from .tools import Options, seconds, table
 
 
-def network_like(n_rows: int, n_classes: int) -> CredalSet:
+def network_like(
+    n_rows: int, n_classes: int, spread: float = 3, disagreement: float = 0.7
+) -> CredalSet:
     """Return envelopes of five softmaxes of shared logits with noise of their own."""
     rng = np.random.default_rng(0)
-    logits = 3 * rng.normal(size=(n_rows, 1, n_classes))
-    noise = 0.7 * rng.normal(size=(n_rows, 5, n_classes))
+    logits = spread * rng.normal(size=(n_rows, 1, n_classes))
+    noise = disagreement * rng.normal(size=(n_rows, 5, n_classes))
     return CredalSet.from_members(softmax(logits + noise, axis=2))
 
 
@@ -54,6 +56,19 @@ def probly(sets: CredalSet) -> np.ndarray:
     return lower_entropy(theirs, base=2).numpy()
 
 
+def growth(options: Options) -> str:
+    """Compare 30,000 classes with 1,000, from peaked predictions to flat ones."""
+    n_cells, rows = 30_000 if options.quick else 300_000, []
+    for shape in ((3, 0.7), (2, 0.5), (1, 0.3), (0, 3), (0, 1)):
+        few, many = (network_like(n_cells // k, k, *shape) for k in (1000, 30_000))
+        times = [1e3 * seconds(sets.uncertainty) / len(sets) for sets in (few, many)]
+        rows.append([*shape, *times, times[1] / times[0]])
+        if options.quick:
+            break
+    header = ["Shared logits' sd", "Members' sd", "ms a row at 1,000", "At 30,000"]
+    return table("Growth with 30 times the classes", [*header, "Ratio"], rows)
+
+
 def run(options: Options) -> Iterator[str]:
     rows = []
     for n_classes in (10, 100, 1000, 30_000):
@@ -87,3 +102,4 @@ def run(options: Options) -> Iterator[str]:
         "Speed-up on probly",
     ]
     yield table("Both entropies of network-like sets", header, rows)
+    yield growth(options)

@@ -1,5 +1,8 @@
 """Exact upper and lower Shannon entropy of probability intervals, in bits."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,7 +11,10 @@ from .._utils.chunks import row_chunks
 _TINY = np.finfo(np.float64).tiny
 _LN2 = np.log(2)
 _ROUNDING = 1e-12
+# Rows are searched together if their open classes round up to the same of these.
 _SEARCH_SIZES = 2 ** np.r_[1, 2:40:2]
+# Dropping columns from narrower boxes costs more calls than it saves arithmetic.
+_NARROW = 16
 
 
 def _row_sums(values: NDArray) -> NDArray:
@@ -63,25 +69,10 @@ def lower_entropy(
 
     Most classes can be fixed at one of their bounds, which leaves a small search.
     """
-    n_rows, n_classes = lower.shape
     low, high = _fix_at_lower(lower, upper, 1)
     # The mirror image of the same argument fixes classes at their upper bounds.
     high, low = (-bound for bound in _fix_at_lower(-high, -low, -1))
-    is_open = high > low
-    n_open = np.count_nonzero(is_open, axis=1)
-    # Rows share a search if their open classes round up to the same number.
-    sizes = np.minimum(_SEARCH_SIZES[np.searchsorted(_SEARCH_SIZES, n_open)], n_classes)
-    is_padding = np.cumsum(~is_open, axis=1) <= (sizes - n_open)[:, None]
-    is_searched = is_open | is_padding
-    fixed = low * ~is_searched
-    value, mass, gap = _row_sums(_h(fixed)), 1 - _row_sums(fixed), np.empty(n_rows)
-    for size in np.unique(sizes):
-        rows = sizes == size
-        cells = np.flatnonzero(is_searched & rows[:, None]).reshape(-1, size)
-        found, gap[rows] = _search(
-            low.take(cells), high.take(cells), mass[rows], tol * _LN2, max_nodes
-        )
-        value[rows] += found
+    value, gap = _search(low, high, np.ones(len(low)), tol * _LN2, max_nodes)
     return value / _LN2, gap / _LN2
 
 
@@ -102,6 +93,21 @@ def _fix_at_lower(low: NDArray, high: NDArray, mass: float) -> tuple[NDArray, ND
     return low, np.where(is_large | (high > ceiling[:, None]), high, low)
 
 
+class _Boxes(NamedTuple):
+    """Open nodes of the search, sorted by row: bounds on the classes still in play."""
+
+    row: NDArray
+    low: NDArray
+    high: NDArray
+    mass: NDArray
+    """The probability that these classes share."""
+    fixed: NDArray
+    """The entropy of all other classes."""
+
+    def take(self, boxes: NDArray) -> "_Boxes":
+        return _Boxes(*(part.take(boxes, axis=0) for part in self))
+
+
 def _search(
     lower: NDArray, upper: NDArray, mass: NDArray, tol: float, max_nodes: int
 ) -> tuple[NDArray, NDArray]:
@@ -110,44 +116,66 @@ def _search(
     Branch and bound over boxes. The open boxes of many rows share one array, and
     those of one row are never separated, so a row's result is its own.
     """
-    n_rows, n_classes = lower.shape
-    best = np.full(n_rows, np.inf)
-    proven = np.full(n_rows, np.inf)
+    n_rows = len(lower)
+    best, proven = np.full((2, n_rows), np.inf)
     spent = np.zeros(n_rows, dtype=np.intp)
-    box_bytes = 512 * n_classes
-    stack = [(np.arange(n_rows), *_reachable(lower, upper, mass)[:2])]
+    roots = _Boxes(np.arange(n_rows), lower, upper, mass, np.zeros(n_rows))
+    stack = [_reachable(boxes)[0] for boxes in _drop_fixed_classes(roots)]
     while stack:
-        row, low, high = stack.pop()
-        if row[0] != row[-1] and next(row_chunks(len(row), box_bytes)).stop < len(row):
+        row, low, high, mass, fixed = boxes = stack.pop()
+        capacity = next(row_chunks(len(row), 512 * low.shape[1])).stop
+        if row[0] != row[-1] and capacity < len(row):
             cut = np.searchsorted(row, (row[0] + row[-1]) // 2, side="right")
-            stack += [(row[s], low[s], high[s]) for s in (np.s_[cut:], np.s_[:cut])]
+            stack += map(boxes.take, np.split(np.arange(len(row)), [cut]))
             continue
-        bound, value, split, point, slope = _relax(low, high, mass[row])
-        np.minimum.at(best, row, value)
+        bound, value, split, point, slope = _relax(low, high, mass)
+        bound += fixed
+        np.minimum.at(best, row, value + fixed)
         np.add.at(spent, row, 1)
         room = best[row] - bound
         is_open = (room > tol) & (spent[row] < max_nodes)
         np.minimum.at(proven, row[~is_open], bound[~is_open])
-        if not is_open.any():
+        if not len(kept := np.flatnonzero(is_open)):
             continue
-        row, low, high, split, point, slope, room = (
-            a.compress(is_open, axis=0)
-            for a in (row, low, high, split, point, slope, room)
+        low, high, split, point, slope, room = (
+            a.take(kept, axis=0) for a in (low, high, split, point, slope, room)
         )
         low, high = _branch(*_shrink(low, high, slope, split, room), split, point)
-        row = np.repeat(row, 2)
-        low, high, is_feasible = _reachable(low, high, mass[row])
+        kept = kept.repeat(2)
+        boxes, is_feasible = _reachable(
+            _Boxes(row[kept], low, high, mass[kept], fixed[kept])
+        )
         if is_feasible.any():
-            stack.append(tuple(a.compress(is_feasible, 0) for a in (row, low, high)))
+            boxes = boxes.take(np.flatnonzero(is_feasible))
+            stack += _drop_fixed_classes(boxes) if low.shape[1] > _NARROW else [boxes]
     return best, np.maximum(best - proven, 0)
 
 
-def _reachable(low: NDArray, high: NDArray, mass: NDArray) -> tuple[NDArray, ...]:
-    """Tighten each box to its points that sum to `mass`, and say if it has any."""
+def _drop_fixed_classes(boxes: _Boxes) -> Iterator[_Boxes]:
+    """Yield the boxes in groups of equal width, without most classes that are fixed."""
+    is_open = boxes.high > boxes.low
+    n_open = np.count_nonzero(is_open, axis=1)
+    most = np.zeros(boxes.row.max(initial=0) + 1, dtype=np.intp)
+    np.maximum.at(most, boxes.row, n_open)
+    sizes = _SEARCH_SIZES[np.searchsorted(_SEARCH_SIZES, most[boxes.row])]
+    sizes = np.minimum(sizes, is_open.shape[1])
+    is_kept = is_open | (np.cumsum(~is_open, axis=1) <= (sizes - n_open)[:, None])
+    dropped = boxes.low * ~is_kept
+    mass, fixed = boxes.mass - _row_sums(dropped), boxes.fixed + _row_sums(_h(dropped))
+    for size in np.unique(sizes):
+        group = sizes == size
+        cells = np.flatnonzero(is_kept & group[:, None]).reshape(-1, size)
+        low, high = boxes.low.take(cells), boxes.high.take(cells)
+        yield _Boxes(boxes.row[group], low, high, mass[group], fixed[group])
+
+
+def _reachable(boxes: _Boxes) -> tuple[_Boxes, NDArray]:
+    """Tighten each box to its points that sum to its mass, and say if it has any."""
+    _, low, high, mass, _ = boxes
     free, spare = mass - _row_sums(low), _row_sums(high) - mass
     cap = np.minimum(high, low + np.maximum(free, 0)[:, None])
     floor = np.minimum(np.maximum(low, high - np.maximum(spare, 0)[:, None]), cap)
-    return floor, cap, np.minimum(free, spare) >= -1e-14
+    return boxes._replace(low=floor, high=cap), np.minimum(free, spare) >= -1e-14
 
 
 def _relax(low: NDArray, high: NDArray, mass: NDArray) -> tuple[NDArray, ...]:
@@ -179,13 +207,31 @@ def _relax(low: NDArray, high: NDArray, mass: NDArray) -> tuple[NDArray, ...]:
 def _shrink(
     low: NDArray, high: NDArray, slope: NDArray, split: NDArray, room: NDArray
 ) -> tuple[NDArray, NDArray]:
-    """Cut off what cannot beat the best point, by the relaxation's reduced costs."""
-    cost = slope - slope[np.arange(len(low)), split][:, None]
-    reach = room[:, None] / np.maximum(np.abs(cost), 1e-100)
-    return (
-        np.where(cost < 0, np.maximum(low, high - reach), low),
-        np.where(cost > 0, np.minimum(high, low + reach), high),
-    )
+    """Fix classes that cannot cross their interval and still beat the best point.
+
+    By the relaxation's reduced costs, such a move would raise the entropy by more than
+    the `room` between the bound and that point. An optimum is a vertex, so at most one
+    of these classes leaves its bound at all. Of those at their lower bound, the largest
+    gains mass most cheaply, and of those at their upper bound the smallest loses it
+    most cheaply. All others are fixed, which keeps the search small at any number of
+    classes.
+    """
+    cost = (slope - slope[np.arange(len(low)), split][:, None]) * (high - low)
+    stays_low = _needless(cost > room[:, None], low, high)
+    stays_high = _needless(-cost > room[:, None], -high, -low)
+    return np.where(stays_high, high, low), np.where(stays_low, low, high)
+
+
+def _needless(is_costly: NDArray, low: NDArray, high: NDArray) -> NDArray:
+    """Mark the costly classes but the largest, and all classes that lie below it.
+
+    The latter would do better to hand any mass on to it, as in `_fix_at_lower`.
+    """
+    largest = np.arange(len(low)), np.where(is_costly, low, -2).argmax(axis=1)
+    is_below = (low <= low[largest][:, None]) & (high <= high[largest][:, None])
+    marked = is_costly | (is_below & is_costly[largest][:, None])
+    marked[largest] = False
+    return marked
 
 
 def _branch(

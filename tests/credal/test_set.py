@@ -14,8 +14,7 @@ from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 
 from skcredal import CredalSet
-from skcredal.credal import _hartley
-from skcredal.credal._entropy import _search
+from skcredal.credal import _entropy, _hartley
 
 KINDS = ["network", "flat", "discounted", "wide", "grid", "twins", "vacuous", "point"]
 
@@ -176,9 +175,21 @@ def test_many_classes_are_certified_whatever_the_batch(kind):
 @pytest.mark.parametrize("kind", KINDS)
 def test_fixing_classes_keeps_the_minimum_of_the_whole_search(kind):
     sets = CredalSet(*make_sets(kind, 10, 60))
-    whole, gap = _search(sets.lower, sets.upper, np.ones(10), 1e-10, 10_000)
+    whole, gap = _entropy._search(sets.lower, sets.upper, np.ones(10), 1e-10, 10_000)
     assert gap.max() < 1e-9
     assert_allclose(sets.lower_entropy(), whole / np.log(2), atol=2e-8)
+
+
+@pytest.mark.parametrize("shape", [(2, 0.5), (1, 0.3), (0, 3)])
+def test_the_search_of_many_classes_visits_few_of_them(shape, monkeypatch):
+    rng, cells, relax = np.random.default_rng(0), [], _entropy._relax
+    logits = shape[0] * rng.normal(size=(2, 1, 30_000))
+    members = softmax(logits + shape[1] * rng.normal(size=(2, 5, 30_000)), axis=2)
+    monkeypatch.setattr(
+        _entropy, "_relax", lambda *box: cells.append(box[0].size) or relax(*box)
+    )
+    assert CredalSet.from_members(members).lower_entropy(True)[1].max() < 1e-6
+    assert sum(cells) < 8 * logits.size
 
 
 def test_small_budget_gives_a_true_gap_and_a_warning():
