@@ -86,9 +86,10 @@ def fitted():
     return on_scores().fit(X, Y)
 
 
-def test_a_frozen_model_loses_the_error_of_an_ignored_column():
+def test_a_frozen_model_loses_the_error_of_a_column_that_is_named():
     frozen = FrozenEstimator(score_only().fit(X, Y))
-    model = Multicalibration(frozen, random_state=0).fit(*customers(5000, 2)[:2])
+    model = Multicalibration(frozen, features=["region", "age"], random_state=0)
+    model.fit(*customers(5000, 2)[:2])
 
     def error(classifier):
         gaps = pd.Series(classifier.predict_proba(NEW)[:, 1] - TRUTH)
@@ -263,13 +264,40 @@ def test_ids_wild_cells_and_unseen_levels_do_little_harm():
     def damage(frame, prefix):
         ids = [f"{prefix}{i}" for i in range(len(frame))]
         wild = frame["age"].mask(frame.index % 97 == 0, -1e30)
+        wild = wild.mask(frame.index % 89 == 0, np.inf)
         return frame.assign(id=ids, age=wild, constant=1.0, empty=np.nan)
 
     model, new = on_scores().fit(damage(X, "a"), Y), damage(NEW, "b")
     clean = excess(TRUTH, fitted().predict_proba(NEW))
     assert excess(TRUTH, model.predict_proba(new)) < clean + 0.003
-    unseen = model.predict_proba(new.assign(region="abroad"))[:, 1]
+    with pytest.warns(UserWarning, match="Most values of column 'region'"):
+        unseen = model.predict_proba(new.assign(region="abroad"))[:, 1]
     assert unseen.mean() == pytest.approx(TRUTH.mean(), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "make_id",
+    [
+        lambda rows: rows,
+        lambda rows: 202401 + rows // 150,
+        lambda rows: pd.Timestamp("2024-01-01") + pd.to_timedelta(rows, "h"),
+    ],
+    ids=["number", "month", "date"],
+)
+def test_a_rising_column_is_left_out_unless_it_is_named(make_id):
+    order = np.argsort(Y, kind="stable")
+    frame = X.iloc[order].assign(id=make_id(np.arange(len(X))))
+    later = NEW[:99].assign(id=make_id(np.arange(99) + len(X)))
+    model = on_scores(cv=KFold(3, shuffle=True, random_state=0)).fit(frame, Y[order])
+    assert excess(TRUTH[:99], model.predict_proba(later)) < 0.02
+    model.set_params(features=["id"]).fit(frame, Y[order])
+    assert model.predict_proba(later)[:, 1].mean() > 0.9
+
+
+def test_too_many_classes_are_refused_before_anything_is_fitted():
+    rows = np.zeros((4000, 2))
+    with pytest.raises(ValueError, match=r"at most 500 classes.*CalibratorCV"):
+        Multicalibration(LogisticRegression(C=-1)).fit(rows, np.arange(4000) // 2)
 
 
 def test_weights_are_repeated_rows():
@@ -311,7 +339,7 @@ def test_groups_keep_a_customers_own_quirk_out(routing):
 )
 def test_splitters_that_are_no_partition(cv):
     model = Multicalibration(score_only(), calibrator=PlattScaling("logits"), cv=cv)
-    model.set_params(random_state=0).fit(X, Y)
+    model.set_params(features=["region"], random_state=0).fit(X, Y)
     before = excess(TRUTH, model.calibrator_.predict_proba(NEW))
     assert excess(TRUTH, model.predict_proba(NEW)) < 0.25 * before
 
@@ -344,6 +372,7 @@ def test_intervals_move_with_the_correction(source):
     model = Multicalibration(
         score_only(credal if source == "classifier" else None),
         calibrator=(PlattScaling if source == "classifier" else sc.VennAbers)("logits"),
+        features=["region"],
         cv=2,
         random_state=0,
     ).fit(X, Y)
@@ -388,8 +417,6 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_bad_rows_are_refused():
-    with pytest.raises(ValueError, match="row 0, column 'age'"):
-        fitted().predict_proba(NEW.assign(age=np.inf))
     with pytest.raises(ValueError, match="same order"):
         fitted().predict_proba(NEW[NEW.columns[::-1]])
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..._utils.table import FIRST_LEVEL, MISSING, Table, TableSchema
-from .rules import candidate_rules, rule_values
+from ..._utils.table import FIRST_LEVEL, MIN_ROWS, MISSING, Table, TableSchema
+from .trees import candidate_rules, rule_values
 
 _N_SHOWN = 10
 _COLUMNS = ("segment", "class", "n_rows", "before", "after", "observed")
@@ -27,14 +27,21 @@ def describe_changes(
     weight: NDArray,
     classes: NDArray,
 ) -> dict[str, NDArray]:
-    """Tabulate each column's most changed segment, with the largest changes first."""
+    """Tabulate each column's most changed segment, with the largest changes first.
+
+    `before` and `after` are the rows' probabilities, and `y` their labels' columns.
+    """
     n_classes = len(classes)
     parts = [before, after, y[:, None] == np.arange(n_classes), np.ones((len(y), 1))]
-    weighted = np.hstack(parts) * weight[:, None]
+    # The last column counts the rows, whatever they weigh.
+    weighted = np.column_stack([np.hstack(parts) * weight[:, None], np.ones(len(y))])
     found: list[tuple] = []
     for segments, sums in _segments(table, schema, weighted, weight):
-        size = sums[:, -1:]
-        means = (sums[:, :-1] / np.maximum(size, 1e-300)).reshape(-1, 3, n_classes)
+        large = np.flatnonzero(sums[:, -1] > MIN_ROWS - 0.5)
+        if not len(large):
+            continue
+        size = sums[large, -2:-1]
+        means = (sums[large, :-2] / size).reshape(-1, 3, n_classes)
         # About the log loss that the change saves.
         middle = (means[:, 0] + means[:, 1]) / 2
         effect = (
@@ -44,7 +51,7 @@ def describe_changes(
             effect[:, 0] = -1
         i, k = np.unravel_index(effect.argmax(), effect.shape)
         found.append(
-            (effect[i, k], segments[i], classes[k], size[i, 0], *means[i, :, k])
+            (effect[i, k], segments[large[i]], classes[k], size[i, 0], *means[i, :, k])
         )
     if not found:
         return no_changes()
@@ -65,7 +72,7 @@ def _segments(
         sums = (numeric != 0).T @ weighted
         n_classes = weighted.shape[1] // 3
         moved = np.abs(sums[:, :n_classes] - sums[:, n_classes : 2 * n_classes])
-        size = moved.max(axis=1) / np.sqrt(sums[:, -1] + 1)
+        size = moved.max(axis=1) / np.sqrt(sums[:, -2] + 1)
         for j in np.argsort(-size)[: 10 * _N_SHOWN]:
             yield [f"{schema['names'][positions[j]]} != 0"], sums[[j]]
         numeric, positions = np.empty((len(weight), 0)), positions[:0]

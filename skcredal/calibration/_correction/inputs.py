@@ -10,28 +10,29 @@ from sklearn.utils import get_tags, indexable
 
 from ..._meta.unwrap import nested_estimators
 from ..._meta.wrapper import is_fixed
-from ..._utils.columns import Columns, kinds_in
+from ..._utils.columns import Columns, kinds_in, rising_columns
 from ..._utils.features import (
     column_positions,
     fit_features,
     select_features,
     take_columns,
 )
-from ..._utils.scaling import robust_scale
 from ..._utils.sklearn_compat import safe_indexing
 from ..._utils.table import Table, TableSchema, encode_table, fit_table
 from ..._utils.validation import to_numpy
 from ..._utils.warnings import warn
+from .constraints import free_columns
 
 # Up to this many numeric columns get splines, and are read as dense if they are sparse.
 NARROW = 128
-# Rarer levels share one effect, so that a column of IDs adds nothing to the model.
-_LEAST_COUNT = 3
+# The classifier is probed on values from about this many rows.
+_PROBED_ROWS = 1000
 
 
 class View(TypedDict):
     """How the features are taken from X."""
 
+    #: A fitted transformer or a list of columns, applied before the schema; or None.
     features: Any
     schema: TableSchema
     is_sparse: bool
@@ -71,52 +72,86 @@ def score_input(X: Any, positions: list[int] | None) -> Any:
     return scores.toarray() if sparse.issparse(scores) else scores
 
 
-def fit_view(
-    features: Any, scores: list[int] | None, X: Any, y: NDArray, weight: NDArray | None
-) -> tuple[View, Table, NDArray]:
-    """Learn to read the features of the rows of positive weight.
-
-    Also return their table, and where each row of X is in it.
-    """
-    index = np.arange(len(y))
-    if weight is not None and not weight.all():
-        kept, index = np.flatnonzero(weight), np.cumsum(weight > 0) - 1
-        X = safe_indexing(indexable(to_numpy(X))[0], kept)
-        y, weight = y[kept], weight[kept]
+def check_features(features: Any, X: Any) -> None:
+    """Refuse features that cannot be read, before any classifier is fitted."""
     if features is None:
-        shape = _table_shape(X)
-        if scores is not None:
-            features = [j for j in range(shape[1]) if j not in scores] or None
-    _warn_if_supervised(features)
-    features, selected = fit_features(features, X, y)
-    schema = fit_table(selected, sample_weight=weight, min_count=_LEAST_COUNT)
-    is_sparse = sparse.issparse(selected) and selected.shape[1] > NARROW
-    view = View(features=features, schema=schema, is_sparse=is_sparse)
-    return view, _encode(view, selected), index
+        shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
+        if len(shape) != 2:
+            raise ValueError(
+                f"The correction needs a 2D table of features, but X is {len(shape)}D. "
+                "For texts or images, pass `features`: a transformer that makes such a "
+                "table, like TfidfVectorizer(). Reshape your data to (-1, 1) if it is "
+                "one column."
+            )
+    elif hasattr(features, "transform"):
+        _warn_if_supervised(features)
+    else:
+        column_positions(X, features, "features")
 
 
-def read_view(view: View, X: Any) -> Table:
-    """Return the encoded features of new rows."""
+def fit_view(
+    features: Any,
+    scores: list[int] | None,
+    models: list[Any],
+    X: Any,
+    y: NDArray,
+    weight: NDArray | None,
+) -> tuple[View | None, Table]:
+    """Learn to read the features, unless there are none; return those of X too.
+
+    `features` is the user's option, `scores` the positions of any score columns, and
+    `models` the fitted classifiers. The weights must be positive.
+    """
+    transformer, ignore = None, None
+    if hasattr(features, "transform"):
+        transformer, X = fit_features(features, X, y)
+    elif features is not None and not len(features):
+        return None, read_view(None, X, len(y))
+    else:
+        ignore = np.ones(Columns(X).shape[1], dtype=bool)
+        if features is None:
+            ignore[_default_columns(scores, models, X)] = False
+        else:
+            ignore[column_positions(X, features, "features")] = False
+        if ignore.all():
+            return None, read_view(None, X, len(y))
+    schema = fit_table(X, sample_weight=weight, ignore=ignore)
+    is_sparse = sparse.issparse(X) and len(schema["numeric"]) > NARROW
+    view = View(features=transformer, schema=schema, is_sparse=is_sparse)
+    return view, _encode(view, X)
+
+
+def _default_columns(scores: list[int] | None, models: list[Any], X: Any) -> NDArray:
+    """Pick the columns that the classifier is free to use, and that do not rise."""
+    n_rows, n_columns = Columns(X).shape
+    if scores is None:
+        rows = np.arange(0, n_rows, 1 + n_rows // _PROBED_ROWS)
+        columns = np.flatnonzero(free_columns(models, take_rows(X, rows)))
+    else:
+        columns = np.setdiff1d(np.arange(n_columns), scores)
+    if not len(columns):
+        return columns
+    return columns[~rising_columns(take_columns(X, columns.tolist()))]
+
+
+def take_rows(X: Any, rows: NDArray) -> Any:
+    """Return some rows of any input, in its own container."""
+    return safe_indexing(indexable(to_numpy(X))[0], rows)
+
+
+def read_view(view: View | None, X: Any, n_rows: int) -> Table:
+    """Return the encoded features of new rows; without a view they have none."""
+    if view is None:
+        return Table(np.empty((n_rows, 0)), np.empty((n_rows, 0), dtype=np.intp))
     return _encode(view, select_features(X, view["features"]))
 
 
 def _encode(view: View, selected: Any) -> Table:
     """Encode features as dense or sparse as in `fit`, whatever holds them now."""
-    numeric, codes = encode_table(selected, view["schema"])
+    numeric, codes = encode_table(selected, view["schema"], allow_infinity=True)
     if view["is_sparse"]:
         return Table(sparse.csr_array(numeric), codes)
     return Table(numeric.toarray() if sparse.issparse(numeric) else numeric, codes)
-
-
-def _table_shape(X: Any) -> tuple[int, ...]:
-    shape = X.shape if hasattr(X, "shape") else np.asarray(X, dtype=object).shape
-    if len(shape) != 2:
-        raise ValueError(
-            f"The correction needs a 2D table of features, but X is {len(shape)}D. For "
-            "texts or images, pass `features`: a transformer that makes such a table, "
-            "like TfidfVectorizer(). Reshape your data to (-1, 1) if it is one column."
-        )
-    return shape
 
 
 def _warn_if_supervised(features: Any) -> None:
@@ -137,16 +172,3 @@ def _learns_from_labels(part: Any) -> bool:
     if hasattr(part, "score_func"):
         return True
     return hasattr(part, "__sklearn_tags__") and get_tags(part).target_tags.required
-
-
-def squash(numeric: Any, centre: NDArray, scale: NDArray) -> Any:
-    """Scale numbers and bend them into (-3, 3), so that no outlier dominates.
-
-    A missing number becomes 0, which is the median.
-    """
-    scaled = robust_scale(numeric, centre, scale)
-    values = scaled.data if sparse.issparse(scaled) else scaled
-    np.clip(values, -1e9, 1e9, out=values)
-    values /= np.sqrt(1 + values**2 / 9)
-    np.nan_to_num(values, copy=False)
-    return scaled

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 from ..._meta.folds import Split
 from ..._utils.numerics import at_labels, log_softmax
@@ -18,7 +19,7 @@ class Candidate(NamedTuple):
     """One kind of correction, at the setting that cross-validation chose."""
 
     term: Any
-    """The correction fitted on all rows, as a dict of arrays."""
+    """The correction fitted on all rows: a `Linear` or `Trees`."""
     held_out: NDArray
     """What each fold's fit adds to the log-probabilities of its tested rows."""
     setting: str
@@ -55,11 +56,11 @@ class Problem:
         self.labels = (y == np.arange(self.n_classes)[:, None]).astype(self.dtype)
         self.proba = np.exp(self.scores)
         self.curvature = self.proba * (1 - self.proba)
-        # A change of slope turns the scores about the point where they are most in
-        # doubt, which keeps it apart from a change of intercept.
-        doubt = self.curvature.sum(axis=0) * weight + 1e-12
-        self.pivot = doubt @ log_proba / doubt.sum()
-        self.lever = self.scores - self.pivot.astype(self.dtype)[:, None]
+        # A slope multiplies the scores after their mean is taken off. Weighting that
+        # mean by the loss's curvature makes the slope orthogonal to the intercepts.
+        information = self.curvature.sum(axis=0) * weight + 1e-12
+        self.centre = information @ log_proba / information.sum()
+        self.centred = self.scores - self.centre.astype(self.dtype)[:, None]
 
     @property
     def n_fits(self) -> int:
@@ -91,7 +92,39 @@ class Problem:
         return float(loss), proba
 
 
-def slope_curvature(proba: NDArray, lever: NDArray) -> NDArray:
+def slope_curvature(proba: NDArray, centred: NDArray) -> NDArray:
     """Return the loss's second derivative in the slope: the variance of the scores."""
-    mean = (proba * lever).sum(axis=-2, keepdims=True)
-    return (proba * (lever - mean) ** 2).sum(axis=-2)
+    mean = (proba * centred).sum(axis=-2, keepdims=True)
+    return (proba * (centred - mean) ** 2).sum(axis=-2)
+
+
+def fit_factors(
+    problem: Problem,
+    changes: NDArray,
+    bounds: list[tuple[float, float]],
+    penalty: float = 1.0,
+) -> NDArray:
+    """Return the factors of held-out changes whose sum has the least loss.
+
+    `changes` has shape (n_changes, n_tested, n_classes), and each has its `bounds`.
+    The penalty, in nats for a factor of 1, shrinks the changes that save little and
+    spreads the weight over those that do equally well.
+    """
+    changes = np.ascontiguousarray(changes.transpose(0, 2, 1))
+    scores, labels = (
+        problem.log_proba[problem.tested].T,
+        problem.labels[:, problem.tested],
+    )
+    scores, weight = np.ascontiguousarray(scores), problem.test_weight
+
+    def objective(factors: NDArray) -> tuple[float, NDArray]:
+        logits = scores + np.tensordot(factors, changes, 1)
+        logits -= logits.max(axis=0)
+        proba = np.exp(logits)
+        total = proba.sum(axis=0)
+        loss = weight @ (np.log(total) - (logits * labels).sum(axis=0))
+        gradient = np.tensordot(changes, (proba / total - labels) * weight, 2)
+        return loss + penalty * factors @ factors, gradient + 2 * penalty * factors
+
+    start = np.zeros(len(changes))
+    return minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -19,7 +19,7 @@ _SLOPE_PRECISION = 10.0
 
 
 class Linear(TypedDict):
-    """A change of ``features @ coef.T + intercept + slope * lever``."""
+    """A change of ``features @ coef.T + intercept + slope * centred scores``."""
 
     coef: NDArray
     intercept: NDArray
@@ -30,11 +30,6 @@ class _Solution(NamedTuple):
     coef: NDArray
     intercept: NDArray
     log_slope: NDArray
-
-
-def apply_linear(linear: Linear, features: Any) -> tuple[NDArray, float]:
-    """Return the shifts of some rows, and the change to their slope."""
-    return features @ linear["coef"].T + linear["intercept"], linear["slope"]
 
 
 def sum_over_rows(values: NDArray, features: Any) -> NDArray:
@@ -70,7 +65,7 @@ class Ridge:
         self.power = weight @ squares / weight.sum()
         self._other_curvature = (
             total.ravel(),
-            slope_curvature(problem.proba, problem.lever) @ weight + _SLOPE_PRECISION,
+            slope_curvature(problem.proba, problem.centred) @ weight + _SLOPE_PRECISION,
         )
 
     def normalise(self, variance: NDArray) -> NDArray:
@@ -103,7 +98,7 @@ class Ridge:
         """Return what each fit adds to the scores of all rows."""
         problem = self.problem
         coef, intercept, log_slope = (part.astype(problem.dtype) for part in solution)
-        change = np.expm1(log_slope)[:, None, None] * problem.lever
+        change = np.expm1(log_slope)[:, None, None] * problem.centred
         change += intercept[:, :, None]
         product = self.features @ coef.reshape(-1, coef.shape[-1]).T
         change += product.T.reshape(change.shape)
@@ -142,7 +137,7 @@ class Ridge:
             loss, error = problem.evaluate(self.change(solution))
             error -= problem.labels
             error *= problem.fit_weight[:, None]
-            by_slope = error.reshape(shape[0], -1) @ problem.lever.ravel()
+            by_slope = error.reshape(shape[0], -1) @ problem.centred.ravel()
             by_intercept = error.sum(axis=2, keepdims=True)
             gradient = (
                 sum_over_rows(error, self.features) - by_intercept * self._means,

@@ -10,26 +10,70 @@ would leak labels. Among rows with equal features, an out-of-fold score is lowes
 fold that holds the most positives, and trees learn that.
 """
 
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..._utils.table import Table
+from .bases import pooled_quantiles
 from .problem import Candidate, Problem, slope_curvature
 from .ridge import sum_over_rows
-from .rules import Rules, candidate_rules, rule_values
 
+_THRESHOLD_LEVELS = np.r_[0.01, np.arange(1, 32) / 32, 0.99]
+_MOST_LEVELS = 32
 _DEPTH = 3
 _LEARNING_RATE = 0.4
 _LEAF_PENALTY = 10.0
 # A few confident mistakes make a huge Newton step, which would overshoot.
-_LARGEST_SHIFT, _LARGEST_TURN = 0.5, 0.15
+_LARGEST_SHIFT, _LARGEST_SLOPE_STEP = 0.5, 0.15
 _MAX_TREES = 60
 _PATIENCE = 4
 # Each tree chooses among this many random rules, by about this many rows.
 _RULES_TRIED = 256
 _ROWS_SEARCHED = 20_000
+
+
+class Rules(NamedTuple):
+    """The questions ``low < values[column] <= high``, in arrays of any one shape."""
+
+    column: NDArray
+    low: NDArray
+    high: NDArray
+
+    def take(self, index: Any) -> "Rules":
+        """Return some of the rules."""
+        return Rules(*(part[index] for part in self))
+
+    def ask(self, values: NDArray) -> NDArray[np.bool_]:
+        """Return the answers, with the rows of `rule_values` on the last axis."""
+        picked = values[self.column]
+        return (picked > self.low[..., None]) & (picked <= self.high[..., None])
+
+
+def rule_values(numeric: NDArray, codes: NDArray) -> NDArray[np.float64]:
+    """Return a column in each row: numbers, with infinity if missing, then codes."""
+    values = np.concatenate([numeric.T, codes.T], dtype=np.float64)
+    return np.ascontiguousarray(np.where(np.isnan(values), np.inf, values))
+
+
+def candidate_rules(values: NDArray, n_numeric: int, weight: NDArray) -> Rules:
+    """List "at most a quantile" and "missing" for numbers, and the common levels."""
+    found = []
+    for column, cells in enumerate(values):
+        if column < n_numeric:
+            is_missing = np.isinf(cells)
+            edges = pooled_quantiles(cells, weight, _THRESHOLD_LEVELS)
+            largest = cells.max(where=~is_missing, initial=-np.inf)
+            found += [(column, -np.inf, edge) for edge in edges[edges < largest]]
+            if is_missing.any():
+                found.append((column, np.finfo(float).max, np.inf))
+        else:
+            counts = np.bincount(cells.astype(np.intp), weight)
+            common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
+            found += [(column, code - 1, code) for code in common if counts[code]]
+    columns, low, high = np.reshape(found, (-1, 3)).T
+    return Rules(columns.astype(np.intp), low, high)
 
 
 class Trees(TypedDict):
@@ -48,12 +92,15 @@ def _leaf_index(answers: NDArray) -> NDArray:
 
 def apply_trees(trees: Trees, table: Table) -> tuple[NDArray, NDArray]:
     """Return the shifts of some rows, and the changes to their slopes as a column."""
-    rules = Rules(trees["column"], trees["low"], trees["high"])
-    total = np.zeros((len(table.codes), trees["leaves"].shape[2]))
-    reached = _leaf_index(rules.ask(rule_values(*table)))
-    for leaves, leaf in zip(trees["leaves"], reached, strict=True):
-        total += leaves[leaf]
-    return total[:, :-1], np.maximum(total[:, -1:], -1)
+    parts = [part for part in (table.numeric, table.codes * 1.0) if part.shape[1]]
+    values = np.take(np.concatenate(parts, axis=1), trees["column"], axis=1)
+    values = np.where(np.isnan(values), np.inf, values)
+    answers = (values > trees["low"]) & (values <= trees["high"])
+    n_trees, n_leaves, n_outputs = trees["leaves"].shape
+    leaf = np.where(answers, 2 ** np.arange(trees["column"].shape[1]), 0).sum(axis=2)
+    leaves = trees["leaves"].reshape(-1, n_outputs)
+    total = np.take(leaves, leaf + n_leaves * np.arange(n_trees), axis=0).sum(axis=1)
+    return total[:, :-1], np.maximum(total[:, -1:], -1.0)
 
 
 def search_trees(
@@ -80,7 +127,7 @@ def search_trees(
         leaves = _add_tree(derivatives, _leaf_index(chosen.ask(values)), total)
         grown.append((*chosen.take(-1), leaves))
 
-        change = total[:, :-1] + np.maximum(total[:, -1:], -1) * problem.lever
+        change = total[:, :-1] + np.maximum(total[:, -1:], -1) * problem.centred
         held_out = problem.held_out(change)
         if (loss := problem.losses(held_out).sum()) < least:
             least, n_trees, best = loss, len(grown), held_out
@@ -95,10 +142,10 @@ def _derivatives(problem: Problem, change: NDArray) -> NDArray:
     n_classes = problem.n_classes
     out = np.empty((len(proba), 2, n_classes + 1, problem.n_rows), proba.dtype)
     out[:, 0, :-1] = problem.labels - proba
-    out[:, 0, -1] = np.einsum("fkn,kn->fn", out[:, 0, :-1], problem.lever)
+    out[:, 0, -1] = np.einsum("fkn,kn->fn", out[:, 0, :-1], problem.centred)
     # All classes step at once, which Friedman's factor K / (K - 1) allows for.
     out[:, 1, :-1] = proba * (1 - proba) * (n_classes / (n_classes - 1))
-    out[:, 1, -1] = slope_curvature(proba, problem.lever)
+    out[:, 1, -1] = slope_curvature(proba, problem.centred)
     out *= problem.fit_weight[:, None, None]
     return out
 
@@ -146,6 +193,6 @@ def _add_tree(derivatives: NDArray, leaf: NDArray, total: NDArray) -> NDArray:
         residual, curvature = own @ members.T
         step = _LEARNING_RATE * residual / (curvature + _LEAF_PENALTY)
         step[:-1] = step[:-1].clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
-        step[-1] = step[-1].clip(-_LARGEST_TURN, _LARGEST_TURN)
+        step[-1] = step[-1].clip(-_LARGEST_SLOPE_STEP, _LARGEST_SLOPE_STEP)
         total[fit] += step @ members
     return step.T.astype(np.float64)

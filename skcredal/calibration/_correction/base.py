@@ -1,0 +1,295 @@
+"""What `Multicalibration` and `OnlineCalibration` share: a map, then a correction."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+from tqdm.auto import tqdm
+
+from ..._meta.wrapper import WrapperMixin
+from ..._utils.chunks import input_chunks, row_chunks, stack_chunks
+from ..._utils.features import FEATURES_CONSTRAINT
+from ..._utils.sklearn_compat import HasMethods, StrOptions
+from ..._utils.table import Table, n_codes
+from ..._utils.validation import atomic_fit, check_targets
+from ...credal import CredalSet
+from ...credal._mixin import CredalMixin
+from .._comparison.folds import selection_folds
+from .._core.base import BaseCalibrator
+from .._core.intervals import move_bound
+from .._core.rows import CalibrationRows
+from .changes import describe_changes, no_changes
+from .inputs import (
+    View,
+    check_features,
+    fit_view,
+    read_view,
+    score_input,
+    score_positions,
+    take_rows,
+)
+from .problem import Problem
+from .search import (
+    FLOOR,
+    NAMES,
+    Correction,
+    blend_candidates,
+    combine,
+    correct,
+    log_of,
+    try_candidates,
+)
+
+# Corrections are fitted on an even sample of the rows, of at most this many rows and
+# scores. With more classes than this, it would hold too few rows of each to learn from.
+_MOST_ROWS, _MOST_SCORES = 500_000, 3_000_000
+_MOST_CLASSES = 500
+
+
+class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
+    """Fit a score map and a correction by the features, and predict with both."""
+
+    features: Any
+    score_columns: Any
+    classes: Any
+    random_state: Any
+    verbose: int = 0
+    _view_: View | None
+    _correction_: Correction | None
+
+    _parameter_constraints: ClassVar[dict[str, list]] = {
+        "estimator": [StrOptions({"logits", "probabilities"}), HasMethods(["fit"])],
+        "features": FEATURES_CONSTRAINT,
+        "score_columns": ["array-like", str, Integral, None],
+        "cv": ["cv_object"],
+        "classes": ["array-like", None],
+        "n_jobs": [Integral, None],
+        "random_state": ["random_state"],
+    }
+
+    def _score_map(self) -> BaseCalibrator:
+        """Return the unfitted calibrator around `estimator`."""
+        raise NotImplementedError
+
+    def _finish_fit(self, table: Table, proba: NDArray, weight: NDArray) -> None:
+        """Go on from the held-out rows' features, probabilities and weights."""
+
+    @atomic_fit
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> Self:
+        """Fit the classifier unless it is frozen, the score map and the correction.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            The classifier's input, or the scores and the features.
+        y : array-like of shape (n_samples,)
+            The labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts, in every part of the fit.
+        **params : dict
+            ``groups`` for the splitter, and arguments of the classifier's `fit`.
+            With metadata routing enabled, they go where they are requested.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        labels, weight, seen = check_targets(X, y, sample_weight)
+        self._check_n_classes(len(seen) if self.classes is None else len(self.classes))
+        rows, table = self._fit_inputs(self._score_map(), X, labels, weight, params)
+        most = min(_MOST_ROWS, _MOST_SCORES // len(self.classes_))
+        if len(rows.y) > most:
+            sample = np.linspace(0, len(rows.y) - 1, most).astype(np.intp)
+            rows, table = rows.take(sample), table.take(sample)
+        chunks = (self.calibrator_._apply_map(c) for _, c in rows.scores.chunks())
+        proba = stack_chunks(chunks, len(rows.y))
+        # A row that several folds have scored is still one row of evidence.
+        weight = rows.weight / np.bincount(rows.position)[rows.position]
+        problem = Problem(log_of(proba, FLOOR), rows.y, weight, selection_folds(rows))
+        self._correction_ = self._fit_correction(problem, table)
+        self.loss_before_ = float(self.cv_results_["log_loss"][0])
+        self.loss_after_ = float(self.cv_results_["log_loss"][-1])
+        after, self.changes_ = self._correct(table, proba), no_changes()
+        if self._view_ and self._correction_:
+            self.changes_ = describe_changes(
+                table,
+                self._view_["schema"],
+                proba,
+                after,
+                rows.y,
+                weight,
+                self.classes_,
+            )
+        self._finish_fit(table, after, weight)
+        return self
+
+    def _check_n_classes(self, n_classes: int) -> None:
+        if n_classes > _MOST_CLASSES:
+            raise ValueError(
+                f"{type(self).__name__} takes at most {_MOST_CLASSES} classes, got "
+                f"{n_classes:,}. Use CalibratorCV or TemperatureScaling, which "
+                "calibrate the scores without the features."
+            )
+
+    def _fit_inputs(
+        self,
+        calibrator: BaseCalibrator,
+        X: Any,
+        y: NDArray,
+        weight: NDArray | None,
+        params: dict[str, Any],
+    ) -> tuple[CalibrationRows, Table]:
+        """Fit the score map, learn to read the features, and return both's rows."""
+        scores = self._score_positions_ = self._check_inputs(X)
+        rows = calibrator._fit(score_input(X, scores), y, weight, params)
+        self.calibrator_, self.classes_ = calibrator, calibrator.classes_
+        if isinstance(self.estimator, str):
+            validate_data(self, X, skip_check_array=True, ensure_2d=False)
+            self.n_features_in_ = (*np.shape(X), 1)[1]
+        else:
+            self._inherit_features(calibrator)
+        position = rows.position
+        if weight is not None and not weight.all():
+            kept, position = np.flatnonzero(weight), np.cumsum(weight > 0)[position] - 1
+            X, y, weight = take_rows(X, kept), y[kept], weight[kept]
+        models = calibrator._fitted_models()
+        self._view_, table = fit_view(self.features, scores, models, X, y, weight)
+        return rows, table.take(position)
+
+    def _check_inputs(self, X: Any) -> list[int] | None:
+        """Return the positions of the score columns; None if the map takes all of X."""
+        positions = score_positions(self.estimator, self.score_columns, X)
+        check_features(self.features, X)
+        return positions
+
+    def _fit_correction(self, problem: Problem, table: Table) -> Correction | None:
+        """Set `cv_results_`, and return the blend if the rows support one."""
+        sizes = n_codes(self._view_["schema"]) if self._view_ else []
+        bases: dict[str, Any] = {}
+        rng = check_random_state(self.random_state)
+        found: Any = try_candidates(problem, table, sizes, rng, bases)
+        if self._view_ is None:
+            found = ["no column may be used"] * len(NAMES)
+        if self.verbose:
+            found = tqdm(found, desc="Correcting", total=len(NAMES), unit="candidate")
+        tried = dict(zip(NAMES, found, strict=True))
+        weights, self.cv_results_ = blend_candidates(problem, tried)
+        terms = {name: tried[name].term for name in weights}
+        return combine(terms, weights, problem.centre, bases, sizes) if terms else None
+
+    @property
+    def estimator_(self) -> Any:
+        """The fitted classifier, unless the folds' are kept or there is none."""
+        return self.calibrator_.estimator_
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The classifiers of the folds."""
+        return self.calibrator_.estimators_
+
+    def _scored(self, X: Any) -> Any:
+        """Check the columns, and return the score map's input."""
+        if not hasattr(self, "_correction_"):
+            check_is_fitted(self, "_correction_")
+        if self._score_positions_ is not None:
+            validate_data(self, X, skip_check_array=True, reset=False)
+        return score_input(X, self._score_positions_)
+
+    def _correct(self, table: Table, proba: NDArray) -> NDArray:
+        """Apply the correction of `fit`, if there is one, to any number of rows."""
+        if self._correction_ is None:
+            return proba
+        width = 0 if sparse.issparse(table.numeric) else table.numeric.shape[1]
+        chunks = (
+            correct(self._correction_, table.take(rows), proba[rows])
+            for rows in row_chunks(len(proba), 64 * (128 + width + 8 * proba.shape[1]))
+        )
+        return stack_chunks(chunks, len(proba))
+
+    def _adjust(self, X: Any, proba: NDArray) -> NDArray:
+        """Turn the score map's probabilities for X into this estimator's."""
+        return self._correct(read_view(self._view_, X, len(proba)), proba)
+
+    def predict_proba(self, X: Any) -> NDArray:
+        """Predict calibrated and corrected probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities as float64, with columns in the order of `classes_`.
+        """
+        scored = self._scored(X)
+        return self._adjust(X, self.calibrator_.predict_proba(scored))
+
+    def predict_log_proba(self, X: Any) -> NDArray:
+        """Predict the logarithm of the probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The logarithm of `predict_proba`.
+        """
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> NDArray:
+        """Predict the class with the highest probability.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _is_credal(self) -> bool:
+        if hasattr(self, "calibrator_"):
+            return self.calibrator_._is_credal()
+        calibrator = getattr(self, "calibrator", None)
+        has_intervals = getattr(calibrator, "_has_intervals", False)
+        return has_intervals or self._wraps_method("predict_credal_set")
+
+    def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
+        for chunk in input_chunks(X, 64 * len(self.classes_)):
+            scored = self._scored(chunk)
+            sets = self.calibrator_.predict_credal_set(scored)
+            before = self.calibrator_.predict_proba(scored)
+            after = self._adjust(chunk, before)
+            lower = np.minimum(move_bound(sets.lower, before, after), after)
+            upper = np.maximum(move_bound(sets.upper, before, after), after)
+            yield sets if after is before else CredalSet(lower, upper)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if isinstance(self.estimator, str):
+            tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags
