@@ -1,4 +1,4 @@
-"""The splits of any splitter, checked for what each fold lacks."""
+"""The default folds, and the splits of any splitter, checked for what they lack."""
 
 import warnings
 from numbers import Integral
@@ -6,78 +6,121 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import (
-    KFold,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    check_cv,
-)
+from scipy.optimize import linear_sum_assignment
+from sklearn.model_selection import check_cv
 
-from .._utils.validation import check_same_length, describe_classes, to_numpy
+from .._utils.validation import describe_classes
 from .._utils.warnings import warn
-from .repeats import find_copies
+from .units import (
+    check_groups,
+    find_repeats,
+    find_units,
+    is_sorted_by_label,
+    number_in_order,
+)
 
 Split = tuple[NDArray, NDArray]
 
-# Many real tables have some repeats, which new rows share. More than this are copies.
-_COPIED_SHARE = 1 / 3
+# The file is cut into about this many runs. Fewer would hold out whole ranges of a
+# sorted column, and more would part related neighbours.
+_N_RUNS = 40
 
 
-def check_groups(groups: Any, n_rows: int) -> NDArray:
-    """Read the group of each row by position."""
-    groups = np.asarray(to_numpy(groups))
-    check_same_length(n_rows, groups, "groups")
-    return groups
+def is_default(cv: Any) -> bool:
+    """Say whether `cv` asks for a number of default folds, and is no splitter."""
+    return cv is None or isinstance(cv, Integral)
 
 
-def _draw(
+def deal_folds(units: NDArray, y: NDArray, n_folds: int) -> NDArray[np.intp]:
+    """Cut the file into runs of consecutive units, and deal those to the folds.
+
+    Every fold then spans the whole file, as shuffled folds do, so a sorted file does no
+    harm. And nearly every row stays with its neighbours, as in unshuffled folds, so
+    rows in time order do not leak. Each round of runs is dealt so as to even out the
+    classes. A class that is still uneven, as in a file sorted by label, is cut into
+    runs of its own.
+
+    Parameters
+    ----------
+    units : ndarray of shape (n_samples,)
+        The unit of each row. No unit is parted.
+    y : ndarray of shape (n_samples,)
+        The labels.
+    n_folds : int
+        The number of folds; there are fewer if there are fewer units.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        The fold of each row, from 0.
+    """
+    units = number_in_order(units)
+    _, y, counts = np.unique(y, return_inverse=True, return_counts=True)
+    n_units = units.max() + 1
+    n_folds = min(n_folds, n_units)
+    n_rounds = max(1, round(_N_RUNS / n_folds))
+    n_runs = min(n_units, n_rounds * n_folds)
+    run = np.arange(n_units) * n_runs // n_units
+
+    shares = np.zeros((n_runs, len(counts)))
+    np.add.at(shares, (run[units], y), 1 / counts[y])
+    held = np.zeros((n_folds, len(counts)))
+    fold_of_run = np.empty(n_runs, dtype=np.intp)
+    for start in range(0, n_runs, n_folds):
+        dealt = shares[start : start + n_folds]
+        # This assignment minimises the sum of the folds' squared shares of the classes.
+        folds = linear_sum_assignment(dealt @ held.T)[1]
+        fold_of_run[start : start + n_folds] = folds
+        held[folds] += dealt
+    fold = fold_of_run[run]
+
+    is_uneven = 1 - held.max(axis=0) < 0.8 * (1 - 1 / n_folds)
+    is_uneven |= is_sorted_by_label(y)
+    rarest = np.zeros(n_units, dtype=np.intp)
+    order = np.argsort(-counts[y], kind="stable")
+    rarest[units[order]] = y[order]
+    n_dealt = 0
+    for label in np.flatnonzero(is_uneven):
+        own = np.flatnonzero(rarest == label)
+        n_own = min(len(own), n_folds * max(2, n_rounds * len(own) // n_units))
+        fold[own] = (
+            n_dealt + np.arange(len(own)) * n_own // max(len(own), 1)
+        ) % n_folds
+        n_dealt += n_own
+    # With very few units, those of the uneven classes can land in one fold.
+    fold = fold if len(np.unique(fold)) == n_folds else fold_of_run[run]
+    return fold[units]
+
+
+def _default_splits(cv: Any, y: NDArray, units: NDArray, rows: NDArray) -> list[Split]:
+    """Split the `rows` that count into `cv` folds."""
+    if cv is not None and cv < 2:
+        raise ValueError(f"cv must be at least 2 folds, got {cv}.")
+    if np.ptp(units[rows]) == 0:
+        raise ValueError("groups holds one group; holding one out needs two.")
+    fold = deal_folds(units[rows], y[rows], 5 if cv is None else int(cv))
+    return [(rows[fold != k], rows[fold == k]) for k in range(fold.max() + 1)]
+
+
+def _splitter_splits(
     cv: Any, X: Any, y: NDArray, params: dict[str, Any]
-) -> tuple[list[Split], NDArray]:
-    """Return a splitter's splits, and which classes are too rare to stratify."""
-    counts = np.unique(y, return_counts=True)[1]
-    if cv is None or isinstance(cv, Integral):
-        n_splits = max(2, min(5 if cv is None else int(cv), counts.max()))
-        cv = StratifiedKFold(n_splits) if counts.max() > 1 else KFold(n_splits)
-        if "groups" in params:
-            n_groups = len(np.unique(params["groups"]))
-            if n_groups < 2:
-                raise ValueError("groups holds one group; holding one out needs two.")
-            cv = StratifiedGroupKFold(min(n_splits, n_groups))
-
-    splitter = check_cv(cv, y, classifier=True)
-    is_rare = np.zeros(len(counts), dtype=bool)
-    if isinstance(splitter, StratifiedKFold | StratifiedGroupKFold):
-        is_rare = counts < splitter.n_splits
-    if not is_rare.any():
-        return list(splitter.split(X, y, **params)), is_rare
+) -> list[Split]:
+    """Return the splits of the user's splitter, and warn if they part repeated rows."""
     with warnings.catch_warnings():
+        # `resolve_splits` names such classes.
         warnings.filterwarnings("ignore", "The least populated class")
-        return list(splitter.split(X, y, **params)), is_rare
-
-
-def _draw_around_copies(
-    cv: Any, X: Any, y: NDArray, params: dict[str, Any]
-) -> tuple[list[Split], NDArray]:
-    """Keep copies of a row in one fold, or warn if the user's splitter parts them."""
-    copies = None if X is None else find_copies(X, y, _COPIED_SHARE)
-    if copies is None:
-        return _draw(cv, X, y, params)
-    if (cv is None or isinstance(cv, Integral)) and "groups" not in params:
-        originals = y[np.unique(copies, return_index=True)[1]]
-        drawn, is_rare = _draw(cv, originals, originals, params)
-        is_held_out = (np.isin(copies, test) for _, test in drawn)
-        return [(np.flatnonzero(~m), np.flatnonzero(m)) for m in is_held_out], is_rare
-    drawn, is_rare = _draw(cv, X, y, params)
-    masks = [np.isin(copies[test], copies[train]) for train, test in drawn]
-    leaked = np.concatenate([np.empty(0, bool), *masks])
-    if leaked.sum() > 0.1 * len(leaked):
+        drawn = list(check_cv(cv, y, classifier=True).split(X, y, **params))
+    index, repeats = np.arange(len(y)), find_repeats(X, y)
+    splits = [(index[train], index[test]) for train, test in drawn]
+    leaked = [np.isin(repeats[test], repeats[train]) for train, test in splits]
+    if repeats.max() + 1 < len(y) and (share := np.concatenate(leaked).mean()) > 1 / 3:
         warn(
-            f"{leaked.mean():.0%} of the held-out rows are repeats of training rows, "
-            "so the model looks better than it is. Drop the repeated rows and pass "
-            "their counts as sample_weight, or pass a number as cv and no groups, "
-            "which keeps the copies of a row in one fold."
+            f"{share:.0%} of the held-out rows are repeats of training rows, or share "
+            "their fine-grained values, so the model looks better than it is. Pass a "
+            "number as cv, which keeps such rows in one fold, or pass groups and a "
+            "splitter that uses them."
         )
-    return drawn, is_rare
+    return splits
 
 
 def resolve_splits(
@@ -86,24 +129,40 @@ def resolve_splits(
     y: NDArray,
     weight: NDArray | None,
     split_params: dict[str, Any],
+    units: NDArray | None = None,
 ) -> list[Split]:
-    """Split the original rows, then drop those of weight zero.
+    """Return the training and test rows of each split, without those of weight zero.
 
     Splits that are left with nothing to test, or with one class to train on, are
     skipped. Classes that are too rare for the folds get one warning.
+
+    Parameters
+    ----------
+    cv : int, None, splitter or iterable of splits
+        A number means the folds of `deal_folds`.
+    X, y, weight : the rows, their checked labels, and their weights if any.
+    split_params : dict
+        The arguments of the splitter, such as ``groups``.
+    units : ndarray of shape (n_samples,), default=None
+        The result of `find_units`, if the caller has it already.
     """
     params = {k: v for k, v in split_params.items() if v is not None}
     if "groups" in params:
         params["groups"] = check_groups(params["groups"], len(y))
     classes, codes = np.unique(y, return_inverse=True)
-    drawn, is_rare = _draw_around_copies(cv, X, y, params)
-
-    index = np.arange(len(y))
     is_kept = np.full(len(y), True) if weight is None else weight > 0
-    is_present = np.bincount(codes[is_kept], minlength=len(classes)) > 0
+    counts = np.bincount(codes[is_kept], minlength=len(classes))
+    if is_default(cv):
+        units = find_units(X, y, params.get("groups")) if units is None else units
+        drawn = _default_splits(cv, y, units, np.flatnonzero(is_kept))
+        is_rare = counts < len(drawn)
+    else:
+        drawn = _splitter_splits(cv, X, y, params)
+        is_rare = np.full(len(classes), False)
+
     splits = []
     for split in drawn:
-        train, test = (rows[is_kept[rows]] for rows in (index[part] for part in split))
+        train, test = (rows[is_kept[rows]] for rows in split)
         is_trained = np.bincount(codes[train], minlength=len(classes)) > 0
         if len(test):
             is_rare |= ~is_trained
@@ -114,10 +173,10 @@ def resolve_splits(
             "No split of cv has two classes to train on and a row to test. Pass more "
             "rows of each class, or a stratified splitter."
         )
-    if (is_rare & is_present).any():
+    if (is_rare := is_rare & (counts > 0)).any():
         warn(
-            f"The classes {describe_classes(classes[is_rare & is_present])} have too "
-            "few rows to appear in every fold, so what is learnt about them is "
-            "uncertain. Use fewer or stratified folds, or add rows."
+            f"The classes {describe_classes(classes[is_rare])} have too few rows to "
+            "appear in every fold, so what is learnt about them is uncertain. Use "
+            "fewer or stratified folds, or add rows."
         )
     return splits

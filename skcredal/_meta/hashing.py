@@ -103,6 +103,25 @@ def is_in_memory(X: Any) -> bool:
     )
 
 
+def hash_columns(X: Any, most: int) -> NDArray[np.uint64]:
+    """Hash the cells of a table's columns, or of at `most` evenly spaced ones.
+
+    The result has a row for each column. Input that is no dense table, such as images
+    or sparse rows, has no columns.
+    """
+    X, columns = to_numpy(X), []
+    X = _from_list(X) if isinstance(X, list | tuple) else X
+    if nw.dependencies.is_into_dataframe(X):
+        columns = list(nw.from_native(X).iter_columns())
+    elif isinstance(X, np.ndarray) and X.ndim <= 2:
+        columns = list(np.asarray(X).reshape(len(X), -1).T)
+    elif nw.dependencies.is_into_series(X):
+        columns = [nw.from_native(X, series_only=True)]
+    chosen = columns[:: 1 + max(len(columns) - 1, 0) // most]
+    arrays = (c if isinstance(c, np.ndarray) else c.to_numpy() for c in chosen)
+    return np.array([*map(_value_bits, arrays)], dtype=np.uint64)
+
+
 def hash_rows(X: Any) -> NDArray[np.uint64]:
     """Hash the rows of an array, frame, sparse matrix, list, or a dict of those.
 

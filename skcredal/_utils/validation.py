@@ -294,9 +294,10 @@ def check_targets(
 def check_sample_weight(
     sample_weight: Any, n_rows: int, *, counts: bool = True
 ) -> NDArray[np.float64] | None:
-    """Return the weights as float64, or None if there are none.
+    """Return the weights for a fit as float64, or None if there are none.
 
-    With `counts`, their scale matters to the caller, and unlikely counts warn.
+    They are counts of rows. If the positive ones have a mean below 1, as when they
+    sum to 1, they are scaled up to that mean.
     """
     if sample_weight is None:
         return None
@@ -319,19 +320,23 @@ def check_sample_weight(
             )
     if not weight.any():
         raise ValueError("All weights are zero. Give some rows a positive weight.")
-    if counts:
-        warn_if_not_counts(weight)
-    return weight
-
-
-def warn_if_not_counts(weight: NDArray) -> None:
-    """Warn of weights that were probably normalised, or that describe a population."""
     mean = weight[weight > 0].mean()
-    are_whole = np.array_equal(weight, np.round(weight))
-    if not 0.1 <= mean <= (20 if are_whole else 3):
-        warn(
-            f"The mean sample_weight is {mean:.2g}. Weights are counts, so these "
-            f"{len(weight)} rows carry the evidence of {weight.sum():.2g}. If that "
-            "is not meant, as with survey or importance weights, rescale them: "
-            "sample_weight / sample_weight.mean()."
-        )
+    return weight / mean if mean < 1 else weight
+
+
+def relative_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
+    """Return the weights for a test or a guarantee: the positive ones have mean 1.
+
+    Only their ratios matter there, so no weight adds evidence. None gives ones.
+    """
+    weight = check_sample_weight(sample_weight, n_rows)
+    return np.ones(n_rows) if weight is None else weight / weight[weight > 0].mean()
+
+
+def column_names(X: Any) -> list[str] | None:
+    """Return a data frame's column names as text, or None for any other input."""
+    # The `columns` of a pyarrow table are its values.
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(X), attribute):
+            return list(map(str, getattr(X, attribute)))
+    return None
