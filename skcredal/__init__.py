@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import _migrations as _migrations
-from . import _moved, active, calibration, metrics, novelty, plot, shift
+from . import active, calibration, metrics, novelty, plot, shift
 from .calibration import (
     BayesianBinning,
     BetaCalibration,
@@ -42,8 +42,6 @@ from .novelty import DistanceAwareClassifier
 if TYPE_CHECKING:
     from .credal._polytope import CredalPolytope
     from .crenet import CreNetClassifier, DeepEnsembleClassifier
-
-_moved.register()
 
 __version__ = "0.2.0"
 
@@ -97,6 +95,8 @@ _LAZY = {
 # Saved models hold these too. They are names, so that listing them loads no torch.
 _ALSO_SAVED = (
     "skcredal._meta.relabel.RelabelledClassifier",
+    "skcredal._meta.source.ScoreClassifier",
+    "skcredal.calibration._core.fold_models.FoldAverage",
     "skcredal.calibration._uncalibrated.Uncalibrated",
     "skcredal.crenet._classifier.CreNetClassifier",
     "skcredal.crenet._deep_ensemble.DeepEnsembleClassifier",

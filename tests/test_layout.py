@@ -15,7 +15,6 @@ PACKAGE = Path(skcredal.__file__).parent
 # A part may import only those after it. The map in doc/contributing.md agrees.
 PARTS = [
     "",
-    "_moved",
     "_migrations",
     "plot",
     "onnx",

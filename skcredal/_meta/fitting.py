@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -21,12 +23,22 @@ from .routing import FitArguments
 
 
 class Fold(NamedTuple):
-    """What the model of one fold says about the rows that it did not see."""
+    """What the model of one fold says about the rows that it did not see.
+
+    Attributes
+    ----------
+    rows : the positions of those rows in `X`.
+    classes : the labels that the model knows, in the order of its columns.
+    response : what the caller's function returned for the model and those rows.
+    model : the fitted classifier, if it is kept.
+    train : the positions of its training rows; None if it was not fitted here.
+    """
 
     rows: NDArray
     classes: NDArray
     response: Any
     model: Any = None
+    train: NDArray | None = None
 
 
 def is_pairwise(estimator: Any) -> bool:
@@ -100,12 +112,14 @@ def cross_fit(
     *,
     keep_unseen: bool = False,
     refit: bool = True,
+    keep_folds: bool = False,
 ) -> tuple[Any, list[Fold]]:
     """Fit on all rows and on each split, and call `respond` on the held-out rows.
 
     Rows of a class that their fold's model never saw are dropped, as their scores say
     nothing of the final model, unless the cautious `keep_unseen` counts them. Without
-    `refit`, there is no model of all rows, and each fold keeps its own.
+    `refit`, there is no model of all rows, and each fold keeps its own, as it does
+    with `keep_folds`.
     """
     (X,) = indexable(to_numpy(X))
 
@@ -120,7 +134,9 @@ def cross_fit(
             return Fold(test, classes, None)
         with quiet():
             response = respond(model, take_rows(estimator, X, test, train))
-        return Fold(test, classes, response, None if refit else model)
+        return Fold(
+            test, classes, response, model if keep_folds or not refit else None, train
+        )
 
     # One fit may warn about the data; the others would repeat it.
     tasks = [delayed(run)(X, *s, not refit and i == 0) for i, s in enumerate(splits)]
@@ -136,3 +152,35 @@ def cross_fit(
             "splitter that puts each class on both sides, such as StratifiedKFold."
         )
     return model, folds
+
+
+def complete_fold_model(
+    estimator: Any,
+    fold: Fold,
+    X: Any,
+    y: NDArray,
+    weight: NDArray | None,
+    arguments: FitArguments,
+) -> Any:
+    """Return a fold's model so that it knows every class, and takes `X` as it is.
+
+    A model that lacks a class would veto it in an ensemble, so it is fitted again with
+    that class's rows. One of a precomputed kernel gets its own columns picked out.
+    """
+    model, train = fold.model, fold.train
+    assert train is not None
+    is_lacking = ~np.isin(y, y[train])
+    if weight is not None:
+        is_lacking &= weight > 0
+    if is_lacking.any():
+        train = np.union1d(train, np.flatnonzero(is_lacking))
+        with quiet():
+            model = fit_on_rows(
+                estimator, indexable(to_numpy(X))[0], y, train, arguments
+            )
+    if not is_pairwise(estimator):
+        return model
+    columns = ColumnTransformer(
+        [("training_rows", "passthrough", train)], sparse_threshold=1.0
+    )
+    return Pipeline([("columns", columns.fit(X)), ("classifier", model)])

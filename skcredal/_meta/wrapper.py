@@ -1,9 +1,9 @@
-"""The tags, routes and forwarded methods of every estimator that wraps classifiers."""
+"""The base of every estimator that wraps classifiers: columns, methods and routes."""
 
 from copy import deepcopy
-from numbers import Integral
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
@@ -14,7 +14,131 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from .._utils.state import VersionedMixin
+from .._utils.validation import column_names, describe_classes, to_numpy
+from .folds import is_default
+from .responses import classifier_proba
 from .unwrap import has_method, unwrap
+
+# The methods that every wrapper offers where the classifier inside it does, unless it
+# has its own: the summary of each, and the type and meaning of its result.
+_FORWARDED = {
+    "predict_set": (
+        "Predict the sets of classes of a conformal or credal classifier.",
+        "ndarray of shape (n_samples, n_classes)",
+        "A boolean mask, with columns in the order of `classes_`.",
+    ),
+    "predict_abstain": (
+        "Mark the rows that a wrapped abstaining classifier declines to answer.",
+        "ndarray of shape (n_samples,)",
+        "True where the prediction should be withheld.",
+    ),
+    "predict_novelty": (
+        "Predict how unfamiliar each row is to the wrapped classifier.",
+        "ndarray of shape (n_samples,)",
+        "The share of familiar rows that are less novel.",
+    ),
+    "explain_novelty": (
+        "Say which columns make each row unfamiliar to the wrapped classifier.",
+        "ndarray of shape (n_samples, n_features)",
+        "Each column's share in the row's novelty.",
+    ),
+    "predict_credal_set": (
+        "Predict the wrapped classifier's set of plausible class distributions.",
+        "CredalSet",
+        "The sets, with columns in the order of `classes_`.",
+    ),
+    "predict_interval": (
+        "Predict the wrapped classifier's probability interval for each class.",
+        "ndarray of shape (n_samples, n_classes, 2)",
+        "The lower and upper bounds.",
+    ),
+    "score_samples": (
+        "Score how familiar each row is to the wrapped classifier.",
+        "ndarray of shape (n_samples,)",
+        "Lower is more abnormal.",
+    ),
+}
+_DOCSTRING = """{}
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        {}
+            {}
+        """
+
+
+def _forwarded(name: str) -> Any:
+    """Make the method `name` of `_FORWARDED`."""
+
+    def method(self: "WrapperMixin", X: Any) -> Any:
+        return self._forward(name, X)
+
+    method.__name__, method.__doc__ = name, _DOCSTRING.format(*_FORWARDED[name])
+    return available_if(lambda self: self._wraps_method(name))(method)
+
+
+def record_columns(wrapper: Any, X: Any, model: Any = None) -> None:
+    """Store the names and the number of the columns that `fit` was given.
+
+    They are read from `X` itself, since some classifiers change or invent names. A
+    fitted `model` tells the number where `X` has no shape.
+    """
+    wrapper._columns_ = names = column_names(X)
+    native = getattr(X, "column_names", None) if names is not None else None
+    if names is not None and all(isinstance(n, str) for n in native or X.columns):
+        wrapper.feature_names_in_ = np.array(names, dtype=object)
+    if len(shape := getattr(X, "shape", ())) == 2:
+        wrapper.n_features_in_ = shape[1]
+    elif hasattr(model, "n_features_in_"):
+        wrapper.n_features_in_ = model.n_features_in_
+
+
+def is_unnamed(names: list[str] | None, fitted: list[str] | None = None) -> bool:
+    """Say whether a header is 0, 1, ..., and not the `fitted` one in another order."""
+    is_range = names is None or names == [str(j) for j in range(len(names))]
+    return is_range and (not names or sorted(names) != sorted(fitted or ()))
+
+
+def check_columns(wrapper: Any, X: Any) -> None:
+    """Refuse a frame whose columns are not those of `fit`, in scikit-learn's words."""
+    fitted, names = getattr(wrapper, "_columns_", None), column_names(X)
+    if fitted is None or names is None or names == fitted:
+        return
+    if is_unnamed(names, fitted) or is_unnamed(fitted, names):
+        return
+    message = "The feature names should match those that were passed during fit.\n"
+    unseen, missing = sorted({*names} - {*fitted}), sorted({*fitted} - {*names})
+    for kind, found in (
+        ("unseen at fit time", unseen),
+        ("seen at fit time, yet now missing", missing),
+    ):
+        if found:
+            listed = [*found[:5], "..."] if len(found) > 5 else found
+            message += f"Feature names {kind}:\n" + "".join(f"- {n}\n" for n in listed)
+    if not unseen and not missing:
+        message += "Feature names must be in the same order as they were in fit.\n"
+    raise ValueError(message + "Select them with X[model.feature_names_in_].")
+
+
+def check_order_of_columns(model: Any, X: Any) -> None:
+    """Refuse a frame that has a fitted classifier's columns in another order.
+
+    LightGBM would read them by position, in silence. It also replaces spaces in names.
+    """
+    fitted = getattr(model, "feature_names_in_", None)
+    if fitted is None or (names := column_names(X)) is None:
+        return
+    given, known = ([n.replace(" ", "_") for n in each] for each in (names, fitted))
+    if given != known and sorted(given) == sorted(known):
+        raise ValueError(
+            "The columns of X are in another order than the classifier was fitted on, "
+            f"which is {describe_classes(fitted)}. Select them in that order."
+        )
 
 
 def is_fixed(estimator: Any) -> bool:
@@ -28,7 +152,11 @@ def route_name(index: int) -> str:
 
 
 class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
-    """Accept what the wrapped classifier accepts, and route metadata to it."""
+    """Accept what the wrapped classifier accepts, and predict as it does.
+
+    Every predict method is forwarded to the fitted classifier, and exists where that
+    has it. A wrapper overrides those that it changes, and calls `_check_columns` there.
+    """
 
     estimator: Any
     cv: Any
@@ -41,14 +169,25 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
 
     def _splitter(self) -> Any:
         """Return the splitter that takes `groups`, or None if no rows are held out."""
-        is_number = self.cv is None or isinstance(self.cv, Integral)
-        return StratifiedGroupKFold() if is_number else self.cv
+        # The default folds take groups, as this splitter does.
+        return StratifiedGroupKFold() if is_default(self.cv) else self.cv
 
     def _inherit_features(self, estimator: Any) -> None:
         """Copy what a fitted estimator knows of its input columns."""
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(estimator, name):
                 setattr(self, name, getattr(estimator, name))
+
+    def _record_columns(self, X: Any, model: Any = None) -> None:
+        """Store the columns of `fit`. `hold_out` does that for those who call it."""
+        record_columns(self, X, model)
+
+    def _check_columns(self, X: Any) -> None:
+        """Check that this wrapper is fitted, and on a frame with these columns."""
+        # check_is_fitted builds the tags, which takes as long as the map of one row.
+        if "classes_" not in vars(self):
+            check_is_fitted(self)
+        check_columns(self, X)
 
     def _fitted_models(self) -> list[Any]:
         """Return the fitted classifiers that predict; none before `fit`."""
@@ -62,9 +201,83 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
         models = models if isinstance(models, list | tuple) else [models]
         return all(has_method(model, method) for model in models)
 
-    @available_if(lambda self: self._wraps_method("predict_novelty"))
-    def predict_novelty(self, X: Any) -> NDArray:
-        """Predict how unfamiliar each row is to the wrapped classifier.
+    def _forward(self, method: str, X: Any, **options: Any) -> Any:
+        """Call a method of the wrapped classifier, through any pipeline or search.
+
+        Of several classifiers, such as fold models, the last one answers: a mean of
+        their percentiles or sets would not have the rate that each of them has.
+        """
+        self._check_columns(X)
+        model, rows = unwrap(self._fitted_models()[-1], to_numpy(X))
+        return getattr(model, method)(rows, **options)
+
+    predict_set = _forwarded("predict_set")
+    predict_abstain = _forwarded("predict_abstain")
+    predict_novelty = _forwarded("predict_novelty")
+    explain_novelty = _forwarded("explain_novelty")
+    predict_credal_set = _forwarded("predict_credal_set")
+    predict_interval = _forwarded("predict_interval")
+    score_samples = _forwarded("score_samples")
+
+    @available_if(lambda self: self._wraps_method("predict_uncertainty"))
+    def predict_uncertainty(self, X: Any, measure: str | None = None) -> Any:
+        """Split each row's uncertainty as the wrapped classifier does.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+        measure : str, default=None
+            A measure that the classifier offers; by default its own default.
+
+        Returns
+        -------
+        Uncertainty
+            The named tuple ``(total, aleatoric, epistemic)`` of arrays, in bits.
+        """
+        options = {} if measure is None else {"measure": measure}
+        return self._forward("predict_uncertainty", X, **options)
+
+    def _has_proba(self) -> bool:
+        (model,) = self._fitted_models()[-1:] or [self.estimator]
+        return isinstance(model, str) or hasattr(model, "predict_proba")
+
+    @available_if(_has_proba)
+    def predict_proba(self, X: Any) -> NDArray:
+        """Predict the wrapped classifier's probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, with columns in the order of `classes_`.
+        """
+        self._check_columns(X)
+        return classifier_proba(self._fitted_models()[-1], to_numpy(X))
+
+    @available_if(lambda self: hasattr(self, "predict_proba"))
+    def predict_log_proba(self, X: Any) -> NDArray:
+        """Predict the logarithm of the probabilities.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Input as in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The logarithm of `predict_proba`.
+        """
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> NDArray:
+        """Predict the wrapped classifier's class for every row, however uncertain.
 
         Parameters
         ----------
@@ -74,13 +287,11 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
         Returns
         -------
         ndarray of shape (n_samples,)
-            The share of familiar rows that are less novel. With several fitted
-            classifiers, such as fold models, the last one answers: a mean of their
-            percentiles would flag fewer rows than its cut states.
+            Labels from `classes_`.
         """
-        check_is_fitted(self)
-        model, rows = unwrap(self._fitted_models()[-1], X)
-        return model.predict_novelty(rows)
+        self._check_columns(X)
+        # CatBoost returns a column.
+        return np.ravel(self._fitted_models()[-1].predict(to_numpy(X)))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe where the metadata of `fit` goes.

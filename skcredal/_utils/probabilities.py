@@ -1,4 +1,4 @@
-"""Checks of probability arrays, with an allowance for how they were rounded."""
+"""Checks of probabilities and logits, and which class each column stands for."""
 
 from typing import Any
 
@@ -6,9 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .chunks import row_chunks
-from .validation import to_float_array
+from .numerics import row_sum
+from .validation import column_names, to_float_array
+from .warnings import warn
 
 BASE_TOLERANCE = 1e-3
+# Masks are often written as the most negative float; such a logit is a zero.
+LARGEST_LOGIT = 1e30
 
 
 def as_score_matrix(scores: Any, name: str) -> NDArray:
@@ -103,3 +107,87 @@ def check_probabilities(
     if check_sum or values.shape[1] == 1:
         return normalize_rows(values)
     return np.clip(values, 0, 1, dtype=np.float64)
+
+
+def check_scores(
+    values: NDArray, is_logits: bool, tolerance: float, name: str, first_row: int = 0
+) -> bool:
+    """Check a matrix of scores, and say whether any stands for a probability of 0."""
+    has_zeros = False
+    for rows in row_chunks(len(values), 16 * values.shape[1]):
+        chunk, start = values[rows], first_row + rows.start
+        if is_logits:
+            has_zeros |= _check_logits(chunk, name, start)
+        else:
+            check_probability_rows(chunk, name, tolerance, start)
+            has_zeros |= bool(chunk.min() <= 0)
+    return has_zeros
+
+
+def _check_logits(logits: NDArray, name: str, first_row: int) -> bool:
+    """Refuse logits that give no distribution, and say whether any is a zero."""
+    if not logits.max() < LARGEST_LOGIT:
+        row = first_row + np.argmin((logits < LARGEST_LOGIT).all(axis=1))
+        raise ValueError(
+            f"{name} contains NaN, +inf or a logit above {LARGEST_LOGIT:g}, first "
+            f"in row {row}. Drop such rows, or fix the model that scored them."
+        )
+    if logits.min() >= -LARGEST_LOGIT:
+        return False
+    is_empty = (logits < -LARGEST_LOGIT).all(axis=1)
+    if logits.shape[1] > 1 and is_empty.any():
+        raise ValueError(
+            f"{name} is -inf for every class in row {first_row + is_empty.argmax()}, "
+            "which leaves no class possible. Drop such rows."
+        )
+    return True
+
+
+def warn_if_probabilities(logits: NDArray) -> None:
+    """Warn if what should be logits is all probabilities, beyond chance."""
+    n_rows, n_columns = logits.shape
+    if n_rows < (2 if n_columns > 1 else 20):
+        return
+    for chunk in (logits[:16], logits):
+        is_within = chunk.min() >= 0 and chunk.max() <= 1.01
+        if not is_within or (n_columns > 1 and np.abs(row_sum(chunk) - 1).max() > 1e-2):
+            return
+    if n_columns > 1:
+        evidence = 'Every row of these "logits" is non-negative and sums to 1'
+    elif np.ptp(logits) > 0:
+        evidence = 'All these "logits" lie between 0 and 1'
+    else:
+        return
+    warn(
+        f"{evidence}, so they look like probabilities. If they are, fit with "
+        'estimator="probabilities". A map that was fitted on logits needs logits, '
+        "such as the classifier's decision_function."
+    )
+
+
+def check_width(values: NDArray, n_classes: int, name: str) -> None:
+    """Refuse scores that do not have a column for each class."""
+    if max(values.shape[1], 2) != n_classes:
+        raise ValueError(
+            f"{name} has {values.shape[1]} score columns, but there are {n_classes} "
+            "classes. Pass one column for each class, and one row as shape "
+            f"(1, {n_classes})."
+        )
+
+
+def classes_by_name(X: Any, classes: NDArray) -> NDArray | None:
+    """Return the class of each score column, if a frame's header names them.
+
+    A single column that is named after one of two classes is that class's score, so
+    that class comes second. Names that are numerals do not count there, since 0 is
+    what an unnamed column is called.
+    """
+    header, names = column_names(X), [str(label) for label in classes]
+    if header is None:
+        return None
+    if len(header) == 1 and len(names) == 2 and not header[0].isdigit():
+        header = [name for name in names if name != header[0]] + header
+    if sorted(header) != sorted(names):
+        return None
+    position = {name: index for index, name in enumerate(names)}
+    return classes[[position[name] for name in header]]

@@ -80,7 +80,7 @@ class BinwiseTemperatureScaling(BaseCalibrator):
         *,
         n_bins: int | str = "auto",
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,

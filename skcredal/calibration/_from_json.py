@@ -48,7 +48,7 @@ class _Decoder:
             setattr(model, name, self.value(value))
         if self.version < VERSION:
             # Attributes that came later are filled in as they are for old pickles.
-            model.__setstate__(model.__getstate__())
+            model.__setstate__(model.__getstate__() | {"_state_version": 0})
         model._check_loaded()
         _probe(model)
         return model
@@ -84,9 +84,8 @@ class _Decoder:
             is_text = isinstance(names, list) and set(map(type, names)) == {str}
             if not is_text or max(len(names), 2) != len(columns):
                 raise ValueError("feature_names must name each column of scores")
-            # Older scikit-learn fits on repeated names, but newer cannot check them.
-            if len(set(names)) == len(names):
-                model.feature_names_in_ = np.array(names, dtype=object)
+            model._columns_ = names
+            model.feature_names_in_ = np.array(names, dtype=object)
 
 
 def _whole(value: Any) -> Any:

@@ -131,7 +131,7 @@ class GaussianProcessCalibration(BaseCalibrator):
         interval_level: float = 0.9,
         random_state: Any = None,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -199,7 +199,7 @@ class GaussianProcessCalibration(BaseCalibrator):
     def _describe_map(self) -> Step:
         proba: Step
         if self.inference == "sample":
-            proba = Average(self._cached(self._describe_samples), self.draws_.shape[1])
+            proba = Average(self._describe_samples(), self.draws_.shape[1])
         else:
             proba = self._describe_proba(self.latent_mean_, self.intercept_)
         return Chain(self._describe_inputs(), proba, Clip())
@@ -210,7 +210,7 @@ class GaussianProcessCalibration(BaseCalibrator):
         levels = [(1 - self.interval_level) / 2, (1 + self.interval_level) / 2]
         x, sample = (
             self._describe_inputs()(scores),
-            self._cached(self._describe_samples),
+            self._describe_samples(),
         )
         bounds = np.empty((2, *x.shape))
         for rows in row_chunks(len(x), 32 * self.draws_.shape[1] * x.shape[1]):
@@ -235,12 +235,6 @@ class GaussianProcessCalibration(BaseCalibrator):
             check_numbers("intercept_factor_", self.intercept_factor_, shape[1:])
             if not self.draws_.size:
                 raise ValueError("draws_ is empty")
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "draws_" in state and "intercept_" not in state:
-            no_error = np.zeros(len(state["draws_"]))
-            state = state | {"intercept_": 0.0, "intercept_factor_": no_error}
-        super().__setstate__(state)
 
     def latent_function(self, z: ArrayLike) -> tuple[NDArray, NDArray]:
         """Evaluate the posterior of the latent function.

@@ -68,7 +68,7 @@ class HistogramBinning(BinningCalibrator):
         shared: bool = False,
         scaler: BaseCalibrator | None = None,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,

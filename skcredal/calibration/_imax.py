@@ -96,7 +96,7 @@ class IMaxBinning(BinningCalibrator):
         shared: Any = True,
         scaler: BaseCalibrator | None = None,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,

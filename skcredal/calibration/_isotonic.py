@@ -120,7 +120,7 @@ class IsotonicCalibration(OneVsRestCalibrator):
         interpolation: str = "linear",
         shared: bool = False,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,

@@ -40,7 +40,7 @@ class _LinearScaling(BaseCalibrator):
         penalty: str | None = "structured",
         alpha: float = 1.0,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,

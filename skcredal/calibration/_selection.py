@@ -9,27 +9,25 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer as get_sklearn_scorer
 
 from .._utils.sklearn_compat import StrOptions
+from .._utils.warnings import warn
 from ..metrics import get_scorer, get_scorer_names
 from ._comparison.blend import blend_shares
 from ._comparison.candidates import check_candidates, default_candidates
 from ._comparison.contest import Contest
 from ._comparison.folds import MANY_SCORES, selection_folds
-from ._comparison.monotone import Probe, log_odds_limit, must_rise, read_log_odds
+from ._comparison.monotone import Probe, log_odds_limit, read_log_odds
 from ._comparison.results import HeldOut
 from ._core.base import BaseCalibrator, chain_start
 from ._core.checks import NON_NEGATIVE, PROBABILITY, check_numbers
 from ._core.docs import fill_docstring
 from ._core.inner import InnerData
 from ._core.reader import RawLogits
+from ._core.reversal import points_backwards, warn_if_reversed
 from ._core.rows import CalibrationRows
 from ._core.steps import Affine, BothColumns, Chain, Clip, Mixture, Step, Table
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
-# The held-out log-likelihood for which a map that falls is worth flattening. Without
-# such members, the prediction is exactly the mixture that `weights_` describes.
-_LEAST_GAIN_IF_FALLING = 5.0
-_FALLS = "left out: its map falls"
 
 
 @fill_docstring
@@ -60,9 +58,8 @@ class CalibratorCV(BaseCalibrator):
     monotone : "auto" or bool, default="auto"
         Whether the map of two classes must never fall, so that it keeps the ranking of
         the scores. ``"auto"`` requires that unless precomputed scores clearly point
-        away from the labels, which warns; True requires it even then. Default
-        candidates whose maps fall are left out, unless they clearly improve the
-        blend. A blend that falls is replaced by `monotone_map_`.
+        away from the labels, which warns; True requires it even then. A blend
+        that falls is replaced by the nearest map that rises, `monotone_map_`.
     verbose : int, default=0
         Whether to show a progress bar.
     %(common)s
@@ -121,7 +118,7 @@ class CalibratorCV(BaseCalibrator):
         monotone: bool | str = "auto",
         verbose: int = 0,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -161,8 +158,27 @@ class CalibratorCV(BaseCalibrator):
             for candidate in check_candidates(self.candidates).values():
                 candidate._check_options(n_classes)
 
-    def _holds_ranking(self, rows: CalibrationRows) -> bool:
-        return bool(self.monotone) or not rows.folds_agree
+    def _fit_keeping_order(self, rows: CalibrationRows) -> None:
+        if len(self.classes_) > 2 and self.monotone:
+            super()._fit_keeping_order(rows)
+        else:
+            self._fit_rows(rows)
+            warn_if_reversed(rows, self._apply_map, self.classes_)
+
+    def _must_rise(self, rows: CalibrationRows) -> bool:
+        """Apply the option `monotone`, and warn if it goes against the labels."""
+        if len(self.classes_) > 2 or not self.monotone:
+            return False
+        if points_backwards(rows):
+            if self.monotone == "auto" and isinstance(chain_start(self).estimator, str):
+                return False
+            warn(
+                "The scores point away from the labels. The map keeps their ranking, "
+                "so it is all but flat. Check that the labels mean what they did in "
+                "training and that each fold holds every class, or pass "
+                "monotone=False to let the map reverse the scores."
+            )
+        return True
 
     def _fit_rows(self, rows: CalibrationRows) -> None:
         if self.candidates is None:
@@ -170,36 +186,22 @@ class CalibratorCV(BaseCalibrator):
             candidates, notes = default_candidates(shape, rows.weight.sum())
         else:
             candidates, notes = check_candidates(self.candidates), {}
-        data = InnerData.build(rows.scores, rows.y, rows.weight, rows.groups)
+        data = InnerData.build(rows.scores, rows.y, rows.weight, rows.units)
         contest = Contest(candidates, data, self.n_jobs, self.verbose)
-        is_precomputed = isinstance(chain_start(self).estimator, str)
-        self.log_odds_limit_ = self.monotone_map_ = probe = None
-        fitted, falling = {}, []
-        if must_rise(rows, self.monotone, is_precomputed, self.classes_):
+        self._select(contest, rows, notes)
+        self.calibrators_ = contest.refit(
+            [*dict.fromkeys([self.best_name_, *self.weights_])]
+        )
+        self.log_odds_limit_ = self.monotone_map_ = None
+        if self._must_rise(rows):
             self.log_odds_limit_ = limit = log_odds_limit(rows.scores)
-            probe = Probe(data, limit, 4096)
-        if probe and self.candidates is None:
-            fitted = contest.refit([name for name in candidates if name not in notes])
-            falling = [k for k, v in fitted.items() if probe.falls(v._score_steps())]
-
-        self._select(contest, rows, notes, falling)
-        used = list(dict.fromkeys([self.best_name_, *self.weights_]))
-        fitted = fitted or contest.refit(used)
-        self.calibrators_ = {name: fitted[name] for name in used}
-        if probe and probe.falls(blend := self._describe_blend()):
-            coarse = Probe(data, limit, 256)
-            self.monotone_map_ = coarse.nearest_rising(blend)
+            if Probe(data, limit, 4096).falls(blend := self._describe_blend()):
+                self.monotone_map_ = Probe(data, limit, 256).nearest_rising(blend)
 
     def _select(
-        self,
-        contest: Contest,
-        rows: CalibrationRows,
-        notes: dict[str, str],
-        falling: list[str],
+        self, contest: Contest, rows: CalibrationRows, notes: dict[str, str]
     ) -> None:
         """Cross-validate the candidates that have no note yet, and weigh them."""
-        if not self.blend:
-            notes, falling = notes | dict.fromkeys(falling, _FALLS), []
         names = [name for name in contest.candidates if name not in notes]
         folds = selection_folds(rows, may_warn=not isinstance(self.cv, Integral | str))
         scorer = self._get_scorer()
@@ -210,9 +212,6 @@ class CalibratorCV(BaseCalibrator):
         else:
             trials = contest.cross_validate(names, folds, scorer is not None)
         held_out = HeldOut(trials, folds, contest.data, self.classes_, scorer)
-        if falling:
-            left_out = held_out.drop_needless(falling, _LEAST_GAIN_IF_FALLING)
-            notes = notes | dict.fromkeys(left_out, _FALLS)
 
         names, scores = held_out.names, held_out.scores
         if np.isnan(scores).any():
@@ -279,10 +278,3 @@ class CalibratorCV(BaseCalibrator):
                 "monotone_map_", self.monotone_map_[0], (None,), is_sorted=True
             )
             check_numbers("monotone_map_", self.monotone_map_[1], (None,), PROBABILITY)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A model from before `monotone` existed predicts with its blend as it is.
-        defaults: dict[str, Any] = {"monotone": "auto"}
-        if "weights_" in state:
-            defaults |= {"log_odds_limit_": None, "monotone_map_": None}
-        super().__setstate__(defaults | state)

@@ -22,9 +22,7 @@ def check_candidates(candidates: dict[str, Any]) -> dict[str, BaseCalibrator]:
         )
     checked = {}
     for name, candidate in candidates.items():
-        if candidate is None or (
-            isinstance(candidate, str) and candidate == "passthrough"
-        ):
+        if isinstance(candidate, str) and candidate == "passthrough":
             candidate = Uncalibrated("logits")
         check_on_logits(candidate, f"The candidate {name!r}")
         checked[name] = candidate

@@ -15,7 +15,7 @@ from ..._meta.folds import Split
 from ..._utils.numerics import at_labels
 from .._core.base import BaseCalibrator, chain_start
 from .._core.inner import InnerData, predict_inner
-from .._core.ranking import sample_rows
+from .._core.rows import sample_rows
 from .blend import find_needless
 
 Candidates = dict[str, BaseCalibrator]

@@ -42,11 +42,8 @@ def selection_folds(rows: CalibrationRows, may_warn: bool = False) -> list[Split
             folds.append((train, test))
     if not folds:
         # A single split scores only its test rows, so those are split again.
-        has_groups = rows.groups is not None and len(np.unique(rows.groups)) > 1
         with quiet():
-            folds = resolve_splits(
-                5, rows.y, rows.y, None, {"groups": rows.groups} if has_groups else {}
-            )
+            folds = resolve_splits(5, None, rows.y, None, {}, rows.units)
     if rows.scores.values.size > MANY_SCORES:
         # The last folds are kept, since in a time series those train on the most.
         n_tested = np.cumsum([len(test) for _, test in reversed(folds)])

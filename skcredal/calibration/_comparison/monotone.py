@@ -5,39 +5,13 @@ from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
 from ..._utils.numerics import weighted_quantile
-from ..._utils.warnings import warn
 from .._core.inner import InnerData
-from .._core.ranking import Ranking
 from .._core.reader import RawLogits
-from .._core.reversal import warn_of_reversal
-from .._core.rows import CalibrationRows
 from .._core.scores import LARGEST_LOGIT, Scores
 from .._core.steps import Affine, Chain, Clip, Step
 
-# The standard errors by which the AUC of scores that point backwards is below a half.
-_CLEAR = 3.5
 # A table that is flat between two scores rises by this share, to keep their order.
 _TIE_BREAK = 1e-6
-
-
-def must_rise(
-    rows: CalibrationRows, monotone: bool | str, is_precomputed: bool, classes: NDArray
-) -> bool:
-    """Apply the option `monotone`, and warn of given scores that point backwards."""
-    if len(classes) > 2 or not monotone:
-        return False
-    # Scores from folds have had their own checks.
-    if rows.fold is not None or Ranking.of(rows).z > -_CLEAR:
-        return True
-    if monotone == "auto" and is_precomputed:
-        warn_of_reversal(classes)
-        return False
-    warn(
-        "The scores point away from the labels. The map keeps their ranking, so it is "
-        "all but flat. Check that the labels mean what they did in training, or pass "
-        "monotone=False to let the map reverse the scores."
-    )
-    return True
 
 
 def log_odds_limit(scores: Scores) -> float:

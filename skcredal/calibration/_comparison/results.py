@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from ..._meta.folds import Split
 from .._core.inner import InnerData
-from .blend import find_needless
 from .contest import Trial
 
 
@@ -75,16 +74,6 @@ class HeldOut:
         except ValueError:
             # A metric such as the AUC is undefined on a tiny fold.
             return np.nan
-
-    def drop_needless(self, names: list[str], least_gain: float) -> list[str]:
-        """Drop those of `names` that add too little to the blend, and return them."""
-        is_safe = ~np.isin(self.names, names)
-        is_kept = ~find_needless(self.likelihood, self.weight, is_safe, least_gain)
-        everyone = np.array(self.names)
-        self.names = everyone[is_kept].tolist()
-        self.likelihood = self.likelihood[:, is_kept]
-        self.outputs, self.scores = self.outputs[is_kept], self.scores[is_kept]
-        return everyone[~is_kept].tolist()
 
     def score_mixture(self, shares: NDArray) -> float:
         """Score the candidates' predictions, mixed in these shares."""

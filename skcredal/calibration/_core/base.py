@@ -1,36 +1,25 @@
 """The base class of all calibrators: everything but the map."""
 
 from abc import ABCMeta
-from collections.abc import Callable
-from functools import cache
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import BaseEstimator, ClassifierMixin
 
-from ..._meta.folds import Split, check_groups, resolve_splits
-from ..._meta.routing import FitArguments, route_fit_params
-from ..._meta.unwrap import final_estimator
+from ..._meta.fitting import complete_fold_model
+from ..._meta.source import PRECOMPUTED, HeldOut, hold_out, name_score_columns
 from ..._meta.wrapper import is_fixed
+from ..._utils.probabilities import sum_tolerance
 from ..._utils.sklearn_compat import HasMethods, StrOptions
-from ..._utils.validation import (
-    atomic_fit,
-    check_targets,
-    describe_classes,
-    to_numpy,
-)
+from ..._utils.validation import atomic_fit, check_targets, describe_classes
 from ..._utils.warnings import warn
-from . import sources
 from .export import ExportMixin
-from .floor import fit_floor
-from .fold_faults import folds_agree, remove_offsets
-from .fold_models import FoldFitter
+from .fold_models import FoldAverage
 from .prediction import PredictionMixin
-from .reader import Response, ScoreReader
+from .reader import ScoreReader, resolve_response_method, respond_in_fit
 from .reversal import fit_in_order, warn_if_reversed
 from .rows import CalibrationRows, pool_rows
 from .scores import Scores
@@ -46,7 +35,7 @@ class BaseCalibrator(
     """
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
-        "estimator": [StrOptions(set(sources.PRECOMPUTED)), HasMethods(["fit"])],
+        "estimator": [StrOptions(set(PRECOMPUTED)), HasMethods(["fit"])],
         "cv": ["cv_object", StrOptions({"in_sample"})],
         "ensemble": ["boolean"],
         "classes": ["array-like", None],
@@ -59,7 +48,7 @@ class BaseCalibrator(
         estimator: Any,
         *,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -81,9 +70,13 @@ class BaseCalibrator(
         """Fit the map; override this instead of `_fit_map` to see the folds too."""
         self._fit_map(rows.scores, rows.y, rows.weight)
 
-    def _holds_ranking(self, rows: CalibrationRows) -> bool:
-        """Say whether a map of these scores from folds must keep their ranking."""
-        return True
+    def _fit_keeping_order(self, rows: CalibrationRows) -> None:
+        """Fit the map. It may reverse only scores that were given, with a warning."""
+        if rows.has_folds:
+            fit_in_order(rows, self._fit_rows, self._apply_map)
+        else:
+            self._fit_rows(rows)
+            warn_if_reversed(rows, self._apply_map, self.classes_)
 
     def fit(
         self,
@@ -123,129 +116,68 @@ class BaseCalibrator(
         params: dict[str, Any],
     ) -> CalibrationRows:
         """Do `fit`, and return the held-out scores for those who build on them."""
-        labels, weight, seen = check_targets(X, y, sample_weight)
-        n_classes = len(seen) if self.classes is None else np.size(self.classes)
-        self._check_options(n_classes)
-        arguments, split_params = route_fit_params(self, self.estimator, weight, params)
-        if (groups := split_params.get("groups")) is not None:
-            groups = check_groups(groups, len(labels))
-
-        @cache
-        def get_splits() -> list[Split]:
-            cv = 5 if isinstance(self.cv, str) else self.cv
-            return resolve_splits(cv, X, labels, weight, split_params)
-
-        if isinstance(self.cv, str) and not isinstance(
-            chain_start(self).estimator, str
-        ):
+        seen = check_targets(X, y, sample_weight)[2]
+        self._check_options(
+            len(seen) if self.classes is None else np.size(self.classes)
+        )
+        source = chain_start(self).estimator
+        if isinstance(self.cv, str) and not isinstance(source, str):
             raise ValueError(
                 'cv="in_sample" only chains calibrators of precomputed scores: a '
                 "classifier is overconfident on its own training rows. Use cv=5."
             )
-        if isinstance(self.estimator, str):
-            responses, fitter = self._use_precomputed(X, labels), None
-        else:
-            responses, fitter = self._use_classifier(
-                X, labels, weight, arguments, get_splits
-            )
-        self.classes_ = np.sort(self._reader_.columns)
-        self._reader_ = self._reader_.allowing_rounding_of(responses)
-        inner = self._fitted_models()[:1]
-        inner_warns = inner and isinstance(inner[0], BaseCalibrator)
+        method = resolve_response_method(self.estimator, self.response_method)
+        refit = not self.ensemble or is_fixed(source)
+        respond = partial(respond_in_fit, method)
+        held = hold_out(self, X, y, sample_weight, params, respond, refit=refit)
+        reader = self._take_source(held, method)
+
+        self.classes_ = np.sort(reader.columns)
+        inner_warns = isinstance(held.model, BaseCalibrator)
         if len(seen) < len(self.classes_) and not inner_warns:
             absent = describe_classes(np.setdiff1d(self.classes_, seen))
             warn(
                 f"The calibration rows lack the classes {absent}. They keep their "
                 "columns, but their probabilities are not to be trusted; add rows."
             )
-
-        rows = pool_rows(self._reader_, responses, labels, weight, groups, get_splits)
-        rows = rows._replace(scores=fit_floor(*rows[:3]))
-        self._reader_ = self._reader_.with_floor_of(rows.scores)
-        if fitter is not None:
-            rows = self._check_folds(rows, fitter)
-        if fitter is not None and self._holds_ranking(rows):
-            fit_in_order(rows, self._fit_rows, self._apply_map)
-        else:
-            self._fit_rows(rows)
-            warn_if_reversed(rows, self._apply_map, self.classes_)
+        rows = pool_rows(reader, held)
+        held.folds.clear()  # Their scores are in `rows` now, and can be large.
+        self._reader_ = reader.with_floor_of(rows.scores)
+        self._fit_keeping_order(rows)
         return rows
 
-    def _check_folds(
-        self, rows: CalibrationRows, fitter: FoldFitter
-    ) -> CalibrationRows:
-        """Take out what the folds did to the scores, or mark what cannot be."""
-        if (centred := remove_offsets(rows, fitter, self._reader_)) is not None:
-            rows = centred
-            if hasattr(self, "estimators_"):
-                # The map would not suit models that still have their offsets.
-                self.estimators_ = [fitter.fit_on_all_rows()]
-        return rows._replace(folds_agree=folds_agree(rows))
-
-    def _use_precomputed(self, X: Any, y: NDArray) -> list[Response]:
-        """Take X as the scores."""
-        is_logits = self.estimator == "logits"
-        response = sources.precomputed_response(X, y, self.classes, is_logits)
-        validate_data(self, X, skip_check_array=True, ensure_2d=False)
-        self.n_features_in_ = response.values.shape[1]
-        self._reader_ = ScoreReader(None, response.columns, is_logits)
-        return [response]
-
-    def _use_classifier(
-        self,
-        X: Any,
-        y: NDArray,
-        weight: NDArray | None,
-        arguments: FitArguments,
-        get_splits: Callable[[], list[Split]],
-    ) -> tuple[list[Response], FoldFitter | None]:
-        """Fit the classifier unless it is frozen, and return its held-out scores.
-
-        If they come from folds, also return what fitted those.
-        """
-        model, fitter = self.estimator, None
-        method = sources.resolve_response_method(model, self.response_method)
-        first = chain_start(self)
-        if isinstance(first.estimator, str) and self.classes is first.classes is None:
-            sources.check_column_order(X, np.unique(y))
-        if not isinstance(model, FrozenEstimator):
-            classes = np.unique(y) if self.classes is None else self.classes
-            model = name_inner_columns(model, classes)
-        keeps_folds = self.ensemble and not is_fixed(first.estimator)
-        if isinstance(model, FrozenEstimator) or isinstance(self.cv, str):
-            if isinstance(self.cv, str):
-                model.fit(X, y, **arguments.values)
-            check_is_fitted(model)
-            models = [model]
-            values = sources.respond_in_fit(method, model, to_numpy(X))
-            responses = [Response(values, np.asarray(model.classes_))]
-        else:
-            fitter = FoldFitter(
-                model, method, X, y, weight, arguments, get_splits(), self.n_jobs
+    def _take_source(self, held: HeldOut, method: str | None) -> ScoreReader:
+        """Keep the classifiers that will predict, and say how their scores are read."""
+        if method is None:
+            source = held.model
+            self.n_features_in_ = source.n_features_in_
+            return ScoreReader(
+                None, source.columns_, source.kind == "logits", source.tolerance_
             )
-            models, responses = fitter.score_held_out(keeps_folds)
-        columns = np.asarray(models[0].classes_)
-        sources.check_named_classes(self.classes, columns)
-        if keeps_folds:
-            self.estimators_ = models
+        if held.model is not None:
+            self.estimator_ = held.model
         else:
-            self.estimator_ = models[0]
-        self._inherit_features(models[0])
-        self._reader_ = ScoreReader(method, columns, method == "decision_function")
-        return responses, fitter
+            data = held.X, held.labels, held.weight, held.arguments
+            self.estimators_ = [
+                complete_fold_model(self.estimator, fold, *data) for fold in held.folds
+            ]
+            self.estimator_ = FoldAverage(self.estimators_)
+        columns = np.asarray(self.estimator_.classes_)
+        if method == "decision_function":
+            return ScoreReader(method, columns, True)
+        tolerance = max(sum_tolerance(fold.response) for fold in held.folds)
+        return ScoreReader(method, columns, False, tolerance)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
+        state = super().__getstate__()
         if "_reader_" in state:
             state["_input_"] = dict(vars(state.pop("_reader_")))
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickle from before a parameter existed lacks it.
-        state = {"ensemble": False, **state}
+    def _restore(self, state: dict[str, Any]) -> None:
         if "_input_" in state:
             state["_reader_"] = ScoreReader(**state.pop("_input_"))
-        super().__setstate__(state)
+        super()._restore(state)
 
 
 def chain_start(calibrator: BaseCalibrator) -> BaseCalibrator:
@@ -256,12 +188,4 @@ def chain_start(calibrator: BaseCalibrator) -> BaseCalibrator:
 
 
 def name_inner_columns(estimator: Any, classes: Any) -> Any:
-    """Return a clone whose calibrator of scores knows the classes a fold may lack."""
-    inner = root = clone(estimator)
-    while isinstance(inner := final_estimator(inner), BaseCalibrator):
-        if hasattr(inner, "classes_"):
-            break
-        if isinstance(inner.estimator, str) and inner.classes is None:
-            inner.set_params(classes=classes)
-        inner = inner.estimator
-    return root
+    return name_score_columns(estimator, None, np.empty(0), classes)

@@ -132,7 +132,9 @@ def _encode_fitted(model: Any, with_intervals: bool) -> dict[str, Any]:
     }
     if isinstance(model.estimator, str) and hasattr(model, "feature_names_in_"):
         encoded["feature_names"] = model.feature_names_in_.tolist()
-    source = getattr(model, "estimator_", None)
+    source = (
+        None if hasattr(model, "estimators_") else getattr(model, "estimator_", None)
+    )
     while isinstance(source, FrozenEstimator):
         source = source.estimator
     # The pooled output of fold models is more than the inner calibrator's map gives.

@@ -1,32 +1,65 @@
-"""The classifiers of the folds: fitting them, and combining their predictions."""
+"""Combining the predictions of the folds' classifiers, and their credal sets."""
 
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline
-from sklearn.utils import indexable
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
-from ..._meta.fitting import Fold, cross_fit, fit_on_rows, is_pairwise, rows_that_count
-from ..._meta.folds import Split
-from ..._meta.routing import FitArguments
+from ..._meta.responses import classifier_proba
 from ..._utils.numerics import clip_proba
-from ..._utils.validation import to_numpy
-from ..._utils.warnings import quiet
-from .reader import Response
-from .sources import respond_in_fit
+from ..._utils.state import VersionedMixin
 from .steps import Chain, Clip, Elementwise, Softmax
 
 # The fold models' probabilities are averaged between these two steps.
 BEFORE_MEAN = Chain(Clip(), Elementwise("log"))
 AFTER_MEAN = Chain(Softmax(), Clip())
 
-# A fold model's offset is measured on at most this many of its training rows.
-_OFFSET_ROWS = 1000
+# Closer to 1 than this, a float64 no longer holds a probability's log-odds.
+_EDGE = 1e-15
+
+
+class FoldAverage(VersionedMixin, ClassifierMixin, BaseEstimator):
+    """The mean of the fold models, without calibration: a baseline to compare with.
+
+    Parameters
+    ----------
+    estimators : list of classifiers
+        The fitted classifiers, which all know the same classes.
+    """
+
+    def __init__(self, estimators: list[Any]) -> None:
+        self.estimators = estimators
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    @property
+    def classes_(self) -> NDArray:
+        return self.estimators[0].classes_
+
+    def fit(self, X: Any, y: Any) -> None:
+        """Refuse, since the classifiers belong to a fitted calibrator."""
+        raise TypeError("Fit the calibrator, or a clone of its `estimator`, instead.")
+
+    @available_if(lambda self: hasattr(self.estimators[0], "predict_proba"))
+    def predict_proba(self, X: Any) -> NDArray:
+        """Return the mean of the classifiers' probabilities."""
+        return np.mean([classifier_proba(m, X) for m in self.estimators], axis=0)
+
+    @available_if(lambda self: hasattr(self.estimators[0], "decision_function"))
+    def decision_function(self, X: Any) -> NDArray:
+        """Return the mean of the classifiers' decision functions."""
+        return np.mean([m.decision_function(X) for m in self.estimators], axis=0)
+
+    def predict(self, X: Any) -> NDArray:
+        """Return the class with the highest mean score."""
+        has_proba = hasattr(self, "predict_proba")
+        scores = self.predict_proba(X) if has_proba else self.decision_function(X)
+        best = scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(int)
+        return np.asarray(self.classes_)[best]
 
 
 def pool_probabilities(proba: NDArray) -> NDArray:
@@ -39,79 +72,20 @@ def pool_one_vs_rest(proba: NDArray) -> NDArray:
     return clip_proba(expit(logit(clip_proba(proba)).mean(axis=0)))
 
 
-@dataclass(frozen=True)
-class FoldFitter:
-    """An unfitted classifier, with all that it takes to fit and score it in folds."""
+def pool_bounds(
+    lower: NDArray, upper: NDArray, proba: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Move each fold model's bounds to the pooled prediction, and average them."""
+    pooled = pool_probabilities(proba)
+    lower, upper = (move_bound(b, proba, pooled).mean(axis=0) for b in (lower, upper))
+    return np.minimum(lower, pooled), np.maximum(upper, pooled)
 
-    estimator: Any
-    method: str
-    X: Any
-    y: NDArray
-    weight: NDArray | None
-    arguments: FitArguments
-    splits: list[Split]
-    n_jobs: int | None
 
-    def score_held_out(self, ensemble: bool) -> tuple[list[Any], list[Response]]:
-        """Return the classifiers that will predict, and each fold's held-out scores."""
-        model, folds = self._cross_fit(self.splits, refit=not ensemble)
-        responses = [Response(f.response, f.classes, f.rows) for f in folds]
-        if not ensemble:
-            return [model], responses
-        pairs = zip(folds, self._training_rows(), strict=True)
-        return [self._complete(fold.model, train) for fold, train in pairs], responses
+def move_bound(bound: NDArray, before: NDArray, after: NDArray) -> NDArray:
+    """Keep a bound's log-odds distance to a prediction that has moved.
 
-    def score_training_rows(self) -> list[Response]:
-        """Fit each fold's model again, and score a sample of its own training rows."""
-        # One order for all folds makes their samples as alike as they can be.
-        priority = np.random.default_rng(0).random(len(self.y))
-        splits = [
-            (train, train[np.argsort(priority[train])[:_OFFSET_ROWS]])
-            for train in self._training_rows()
-        ]
-        with quiet():
-            _, folds = self._cross_fit(splits, refit=False)
-        return [Response(f.response, f.classes, f.rows) for f in folds]
-
-    def fit_on_all_rows(self) -> Any:
-        """Return the classifier fitted on every row that counts."""
-        return self._fit(rows_that_count(self.estimator, self.weight))
-
-    def _cross_fit(self, splits: list[Split], refit: bool) -> tuple[Any, list[Fold]]:
-        return cross_fit(
-            self.estimator,
-            self.X,
-            self.y,
-            self.weight,
-            splits,
-            self.arguments,
-            partial(respond_in_fit, self.method),
-            self.n_jobs,
-            refit=refit,
-        )
-
-    def _fit(self, rows: NDArray | None) -> Any:
-        (X,) = indexable(to_numpy(self.X))
-        with quiet():
-            return fit_on_rows(self.estimator, X, self.y, rows, self.arguments)
-
-    def _training_rows(self) -> list[NDArray]:
-        """Return those of each fold that could score some held-out row."""
-        y = self.y
-        return [a for a, b in self.splits if np.isin(y[b], y[a]).any()]
-
-    def _complete(self, model: Any, train: NDArray) -> Any:
-        """Make a fold's model know every class, and take the same input as `fit`."""
-        # A model that gives a class no probability would veto it in the ensemble.
-        is_lacking = ~np.isin(self.y, self.y[train])
-        if self.weight is not None:
-            is_lacking &= self.weight > 0
-        if is_lacking.any():
-            train = np.union1d(train, np.flatnonzero(is_lacking))
-            model = self._fit(train)
-        if not is_pairwise(self.estimator):
-            return model
-        columns = ColumnTransformer(
-            [("training_rows", "passthrough", train)], sparse_threshold=1.0
-        )
-        return Pipeline([("columns", columns.fit(self.X)), ("classifier", model)])
+    A bound that equalled the prediction still does; otherwise 0 and 1 stay.
+    """
+    start, end = (logit(np.clip(p, _EDGE, 1 - _EDGE)) for p in (before, after))
+    is_point = np.abs(bound - before) <= 1e-12 * before
+    return np.where(is_point, after, expit(logit(bound) + (end - start)))

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from sklearn import config_context
 
 from ..._meta.folds import Split, resolve_splits
+from ..._meta.source import name_score_columns
 from ..._utils.chunks import row_chunks, stack_chunks
 from ..._utils.probabilities import BASE_TOLERANCE
 from ..._utils.sklearn_compat import check_parameters
 from ..._utils.warnings import quiet
-from .base import BaseCalibrator, name_inner_columns
-from .floor import fit_floor
+from .base import BaseCalibrator
 from .reader import ScoreReader
-from .rows import CalibrationRows
+from .rows import CalibrationRows, fit_floor
 from .scores import Scores
 
 
@@ -48,23 +48,23 @@ class InnerData(NamedTuple):
     y: NDArray
     weight: NDArray
     log_floor: float | None
-    groups: NDArray | None
+    units: NDArray
 
     @classmethod
     def build(
-        cls, scores: Scores, y: NDArray, weight: NDArray, groups: NDArray | None = None
+        cls, scores: Scores, y: NDArray, weight: NDArray, units: NDArray | None = None
     ) -> Self:
         log_floor = scores.log_floor if scores.add_floor else None
-        return cls(raw_logits(scores), y, weight, log_floor, groups)
+        units = np.arange(len(y)) if units is None else units
+        return cls(raw_logits(scores), y, weight, log_floor, units)
 
     def take(self, rows: NDArray) -> Self:
         """Return some of the rows."""
-        groups = None if self.groups is None else self.groups[rows]
         return self._replace(
             logits=self.logits[rows],
             y=self.y[rows],
             weight=self.weight[rows],
-            groups=groups,
+            units=self.units[rows],
         )
 
     def fit(
@@ -79,7 +79,9 @@ class InnerData(NamedTuple):
         """
         fitted = {} if fitted is None else fitted
         if id(calibrator) not in fitted:
-            model = name_inner_columns(calibrator, np.arange(self.logits.shape[1]))
+            model = name_score_columns(
+                calibrator, None, self.y, np.arange(self.logits.shape[1])
+            )
             # The weights have been routed this far, so no request for them is needed.
             with quiet(), config_context(enable_metadata_routing=False):
                 if isinstance(model.estimator, str):
@@ -87,7 +89,7 @@ class InnerData(NamedTuple):
                 elif isinstance(model.cv, str):
                     self._fit_stage(model, self.fit(calibrator.estimator, fitted))
                 else:
-                    model.fit(self.logits, self.y, self.weight, groups=self.groups)
+                    model.fit(self.logits, self.y, self.weight, groups=self.units)
             fitted[id(calibrator)] = model
         return fitted[id(calibrator)]
 
@@ -109,11 +111,11 @@ class InnerData(NamedTuple):
 
         def get_splits() -> list[Split]:
             cv = 5 if isinstance(model.cv, str) else model.cv
-            return resolve_splits(cv, self.logits, y, weight, {"groups": self.groups})
+            return resolve_splits(cv, self.logits, y, weight, {"groups": self.units})
 
         position = np.arange(len(y))
         model._fit_rows(
-            CalibrationRows(scores, y, weight, position, get_splits, self.groups)
+            CalibrationRows(scores, y, weight, position, get_splits, lambda: self.units)
         )
 
 

@@ -59,7 +59,7 @@ class OneVsRestCalibrator(BaseCalibrator):
         *,
         shared: Any = False,
         cv: Any = 5,
-        ensemble: bool = False,
+        ensemble: bool = True,
         classes: ArrayLike | None = None,
         response_method: str = "auto",
         n_jobs: int | None = None,
@@ -136,9 +136,6 @@ class OneVsRestCalibrator(BaseCalibrator):
             values = Mixture([Read("proba"), values], [_TIE_BREAK, 1])
         return Chain(Normalize(values, Read("proba")), self._describe_bounds())
 
-    def _one_vs_rest(self, scores: Scores) -> NDArray:
-        return self._cached(self._describe_one_vs_rest)(scores)
-
     @property
     def _n_maps(self) -> int:
         return int(self.map_index_.max()) + 1
@@ -165,4 +162,4 @@ class OneVsRestCalibrator(BaseCalibrator):
         ndarray of shape (n_samples, n_classes)
             The output of each class's map. Rows need not sum to 1.
         """
-        return self._map_scores(X, self._one_vs_rest, pool_one_vs_rest)
+        return self._map_scores(X, self._describe_one_vs_rest, pool_one_vs_rest)

@@ -1,24 +1,20 @@
-"""How a fitted calibrator reads scores."""
+"""How a calibrator reads a classifier's output as `Scores`, in `fit` and after."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.ensemble import StackingClassifier
+from sklearn.linear_model import LogisticRegression
 
-from ..._meta.responses import classifier_proba
-from ..._utils.probabilities import as_score_matrix, sum_tolerance
+from ..._meta.responses import check_margins_are_per_class, classifier_proba
+from ..._meta.source import ScoreClassifier
+from ..._meta.unwrap import final_estimator
+from ..._utils.probabilities import as_score_matrix, check_scores, check_width
 from ..._utils.validation import label_codes
-from .scores import Scores, any_zero, as_two_columns, check_scores, join_scores
+from .scores import Scores, any_zero, as_two_columns
 from .steps import Step
-
-
-class Response(NamedTuple):
-    """Unchecked scores of some rows, and the class of each column."""
-
-    values: NDArray
-    columns: NDArray
-    rows: NDArray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +79,6 @@ class ScoreReader:
     log_floor: float = -700.0
     add_floor: bool = False
 
-    def allowing_rounding_of(self, responses: list[Response]) -> Self:
-        """Return a reader that accepts probabilities rounded like these."""
-        if self.is_logits:
-            return self
-        return replace(self, tolerance=max(sum_tolerance(r.values) for r in responses))
-
     def with_floor_of(self, scores: Scores) -> Self:
         """Return a reader that treats zeros as these scores do."""
         return replace(self, log_floor=scores.log_floor, add_floor=scores.add_floor)
@@ -107,10 +97,6 @@ class ScoreReader:
         step = self.as_step() if columns is None else self._step_for(columns)
         return step(values, has_zeros)
 
-    def pool(self, responses: list[Response]) -> Scores:
-        """Check and join the scores of several models."""
-        return join_scores([self.read(r.values, columns=r.columns) for r in responses])
-
     def as_step(self) -> AsScores:
         """Return what `read` does, without its checks."""
         return self._step_for(self.columns)
@@ -123,6 +109,36 @@ class ScoreReader:
         return AsScores(self.is_logits, self.log_floor, self.add_floor, order)
 
 
+def resolve_response_method(estimator: Any, response_method: str) -> str | None:
+    """Name the classifier's method that gives the scores; None if they are given."""
+    if isinstance(estimator, str):
+        return None
+    inner = final_estimator(estimator)
+    if isinstance(inner, StackingClassifier) and inner.final_estimator is None:
+        # It shows the methods of its default last step only once it is fitted.
+        estimator = LogisticRegression()
+    names = [response_method]
+    if response_method == "auto":
+        names = ["decision_function", "predict_proba"]
+    for name in names:
+        if hasattr(estimator, name):
+            return name
+    raise TypeError(
+        f"{type(estimator).__name__} has no {' or '.join(names)} to calibrate. Use a "
+        "classifier that gives scores, or another response_method."
+    )
+
+
+def respond_in_fit(method: str | None, model: Any, X: Any) -> NDArray:
+    """Return the scores of any source, after checking that they are of single classes."""
+    if method is None:
+        assert isinstance(model, ScoreClassifier)
+        return model.read(X)
+    if method == "decision_function":
+        check_margins_are_per_class(model)
+    return respond(method, model, X)
+
+
 def respond(method: str, model: Any, X: Any) -> NDArray:
     """Return a fitted classifier's scores as a matrix."""
     if method == "predict_proba":
@@ -131,16 +147,6 @@ def respond(method: str, model: Any, X: Any) -> NDArray:
         values = as_score_matrix(model.decision_function(X), _score_name(method))
     check_width(values, len(model.classes_), _score_name(method))
     return values
-
-
-def check_width(values: NDArray, n_classes: int, name: str) -> None:
-    """Refuse scores that do not have a column for each class."""
-    if max(values.shape[1], 2) != n_classes:
-        raise ValueError(
-            f"{name} has {values.shape[1]} score columns, but there are {n_classes} "
-            "classes. Pass one column for each class, and one row as shape "
-            f"(1, {n_classes})."
-        )
 
 
 def _score_name(method: str | None) -> str:

@@ -1,7 +1,9 @@
-"""Keeping any map from reversing the ranking of the scores.
+"""Maps that reverse the ranking of their scores: the diagnosis, and the remedy.
 
-Few methods can be told to rise. But all of them follow their labels, so a map that
-loses the ranking is fitted again on soft labels that rise with the scores.
+Scores that were pooled from folds can rank the labels backwards although no single
+model does: a weak classifier leans away from the labels that its fold left out. Few
+methods can be told to rise, but all follow their labels. So a map that loses the
+ranking is fitted again, to the labels' projection on the rising softmax maps.
 """
 
 from collections.abc import Callable
@@ -14,13 +16,12 @@ from scipy.stats import rankdata
 from ..._utils.numerics import at_labels, log_softmax, quantile_index
 from ..._utils.validation import describe_classes
 from ..._utils.warnings import quiet, warn
-from .ranking import Ranking, sample_rows
-from .rows import CalibrationRows
+from .rows import CalibrationRows, sample_rows
 from .scores import Scores
 
 Map = Callable[[Scores], NDArray]
 
-# The least spread of the soft labels' logits. The first is all but flat, as befits
+# The least spread of the projection's logits. The first is all but flat, as befits
 # scores that showed no skill; the others are for maps that cannot follow so slight
 # a rise.
 _LEAST_SPREADS = (0.02, 0.3, 1.5)
@@ -28,49 +29,82 @@ _LEAST_SPREADS = (0.02, 0.3, 1.5)
 _MAX_SOFT_SCORES = 2**22
 
 
+def skill(rows: CalibrationRows) -> float:
+    """Return the correlation of the scores with the labels, over all classes.
+
+    For scores of no skill, its standard error is one over the root of the rows' number.
+    """
+    share, n_classes = rows.weight / rows.weight.sum(), rows.scores.n_classes
+    mean, square, own = np.zeros(n_classes), np.zeros(n_classes), 0.0
+    for index, chunk in rows.scores.chunks():
+        x = np.arcsinh(chunk.log_odds())
+        mean += share[index] @ x
+        square += share[index] @ x**2
+        own += share[index] @ at_labels(x, rows.y[index])
+    rates = np.bincount(rows.y, share, n_classes)
+    variance = (rates * (1 - rates)) @ (square - mean**2) * n_classes / (n_classes - 1)
+    return float((own - rates @ mean) / np.sqrt(variance)) if variance > 1e-20 else 0.0
+
+
+def _sample(scores: Scores, n_scores: int) -> Scores:
+    return scores[sample_rows(len(scores), max(64, n_scores // scores.n_classes))]
+
+
+def _correlation(first: NDArray, second: NDArray) -> NDArray:
+    """Correlate two arrays column by column; a constant column gives 0."""
+    is_varied = (np.ptp(first, axis=0) > 0) & (np.ptp(second, axis=0) > 0)
+    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+    scale = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return is_varied * (first * second).sum(axis=0) / np.maximum(scale, 1e-300)
+
+
+def _order_kept(sample: Scores, apply: Map) -> NDArray:
+    """Return each class's rank correlation before and after a map, ties aside."""
+    before, after = (rankdata(p, axis=0) for p in (sample.log_odds(), apply(sample)))
+    most = _correlation(np.sort(before, axis=0), np.sort(after, axis=0))
+    return _correlation(before, after) / np.where(most > 0, most, 1)
+
+
 def fit_in_order(
     rows: CalibrationRows, fit: Callable[[CalibrationRows], None], apply: Map
 ) -> None:
     """Fit a map to a classifier's held-out scores, so that it keeps their ranking.
 
-    Where the labels show that a class is ranked well, the map is only held to rise on
-    the whole. Where they do not, its shape is noise, and it must keep the order.
+    `fit` fits the map to some rows, and `apply` is the fitted map. If the scores show
+    skill, it only has to rise on the whole. If not, its shape is noise, and it must
+    keep the order.
     """
-    ranking = Ranking.of(rows)
-    is_binary = rows.scores.n_classes == 2
-    least_order = 0.99 if is_binary else 0.85
-    sample = _sample(rows.scores, 2**16)
-    if rows.folds_agree or ranking.lift > 0:
-        fit(rows)
-        before, after = sample.log_odds(), apply(sample)
-        is_doubtful = (ranking.lifts < ranking.errors) | (not rows.folds_agree)
-        order = _correlation(rankdata(before, axis=0), rankdata(after, axis=0))
-        is_lost = is_doubtful & (order < least_order)
-        is_lost |= _correlation(sample.proba(), after) < 0
-        is_lost &= np.ptp(before, axis=0) > 0
-        is_lost = np.full(2, is_lost[1]) if is_binary else is_lost
-    else:
-        is_lost = np.full(rows.scores.n_classes, True)
-    lost = np.flatnonzero(is_lost & (ranking.counts > 0))
+    fit(rows)
+    sample, n_classes = _sample(rows.scores, 2**16), rows.scores.n_classes
+    least_order = 0.99 if n_classes == 2 else 0.85
+    has_skill = skill(rows) * np.sqrt(rows.weight.sum()) > 1
+    is_lost = _correlation(sample.proba(), apply(sample)) < 0
+    if not has_skill:
+        is_lost |= _order_kept(sample, apply) < least_order
+    is_lost &= np.ptp(sample.log_odds(), axis=0) > 0
+    is_lost = np.full(2, is_lost[1]) if n_classes == 2 else is_lost
+    lost = np.intersect1d(np.flatnonzero(is_lost), rows.y)
     if not len(lost):
         return
-    # With more classes, no map keeps each order exactly. Where the scores are known to
-    # be noise, that is no reason to sharpen them.
-    for least_spread in _LEAST_SPREADS[
-        : None if is_binary or not rows.folds_agree else 1
-    ]:
+    # With more classes no map keeps each order exactly, which is no reason to sharpen.
+    for least_spread in _LEAST_SPREADS[: None if n_classes == 2 else 1]:
         with quiet():
             fit(_with_soft_labels(rows, lost, least_spread))
-        # Ties are no fault here, since a map of bins cannot avoid them.
-        before, after = (
-            rankdata(p, axis=0) for p in (sample.log_odds(), apply(sample))
+        if _order_kept(sample, apply)[lost].mean() >= least_order:
+            break
+    if points_backwards(rows):
+        warn(
+            "The held-out scores point away from the labels. The map keeps the "
+            "classifier's ranking, but is all but flat. That happens to a weak "
+            "classifier if the folds hold unequal shares of the classes, as with "
+            "leave-one-out, or if each fold is unlike the rest. Pass a number as cv."
         )
-        in_order = _correlation(np.sort(before, axis=0), np.sort(after, axis=0))
-        if (
-            _correlation(before, after)[lost].sum()
-            >= least_order * in_order[lost].sum()
-        ):
-            return
+
+
+def points_backwards(rows: CalibrationRows) -> bool:
+    """Say whether the scores rank the labels worse than chance, beyond doubt."""
+    n_effective = rows.weight.sum() ** 2 / (rows.weight @ rows.weight)
+    return skill(rows) * np.sqrt(n_effective) < -3.5
 
 
 def warn_if_reversed(rows: CalibrationRows, apply: Map, classes: NDArray) -> None:
@@ -83,30 +117,12 @@ def warn_if_reversed(rows: CalibrationRows, apply: Map, classes: NDArray) -> Non
         # The column of a class that the sample hardly holds is noise.
         is_reversed &= np.bincount(rows.y[index], minlength=len(classes)) >= 5
     if is_reversed.any():
-        warn_of_reversal(classes[is_reversed])
-
-
-def warn_of_reversal(classes: NDArray) -> None:
-    """Say that the map follows the labels against the scores of these classes."""
-    warn(
-        f"The scores of the classes {describe_classes(classes)} point away from the "
-        "labels, so the map reverses their ranking. Check that the score columns are "
-        "in the order of the classes, and that one column is that of the second "
-        "class. Scores that were pooled from folds can also run backwards, if the "
-        "folds were not stratified and shuffled."
-    )
-
-
-def _sample(scores: Scores, n_scores: int) -> Scores:
-    return scores[sample_rows(len(scores), max(200, n_scores // scores.n_classes))]
-
-
-def _correlation(first: NDArray, second: NDArray) -> NDArray:
-    """Correlate two arrays column by column; a constant column gives 0."""
-    is_varied = (np.ptp(first, axis=0) > 0) & (np.ptp(second, axis=0) > 0)
-    first, second = first - first.mean(axis=0), second - second.mean(axis=0)
-    scale = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-    return is_varied * (first * second).sum(axis=0) / np.maximum(scale, 1e-300)
+        warn(
+            f"The scores of the classes {describe_classes(classes[is_reversed])} point "
+            "away from the labels, so the map reverses their ranking. Check that the "
+            "score columns are in the order of the classes, and that one column is "
+            "that of the second class."
+        )
 
 
 def _rising_probabilities(rows: CalibrationRows, least_spread: float) -> NDArray:

@@ -1,4 +1,4 @@
-"""The scored rows that a map is fitted on."""
+"""The scored rows that a map is fitted on, and what stands in for their zeros."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,28 +6,51 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
 
 from ..._meta.folds import Split
+from ..._meta.source import HeldOut
+from ..._utils.numerics import at_labels, log_softmax, row_sum
 from ..._utils.validation import label_codes
-from .reader import Response, ScoreReader
-from .scores import Scores
+from ..._utils.warnings import quiet
+from .._solvers.temperature import fit_temperature
+from .reader import ScoreReader
+from .scores import Scores, join_scores
 
 
 class CalibrationRows(NamedTuple):
-    """Held-out or precomputed scores, with labels as columns and positive weights."""
+    """Held-out or precomputed scores, pooled over the folds.
+
+    Attributes
+    ----------
+    scores : the checked scores.
+    y, weight : each label as its column, and the positive weights.
+    position : each row's position in the input of `fit`.
+    get_splits : gives the splits of `cv`, as such positions.
+    get_units : gives the unit of each position. Few maps need these two.
+    has_folds : whether the scores come from fold models.
+    """
 
     scores: Scores
     y: NDArray
     weight: NDArray
     position: NDArray
-    """Each row's position in the input of `fit`."""
     get_splits: Callable[[], list[Split]]
-    """Gives the splits of `cv`, as such positions."""
-    groups: NDArray | None
-    fold: NDArray | None = None
-    """The fold whose model scored each row, in rising order; None without folds."""
-    folds_agree: bool = True
-    """False if the way that the folds fell makes the scores a poor guide."""
+    get_units: Callable[[], NDArray]
+    has_folds: bool = False
+
+    @property
+    def units(self) -> NDArray:
+        """The unit of each row; related rows share one."""
+        return self.get_units()[self.position]
+
+    @property
+    def groups(self) -> NDArray:
+        return self.units
+
+    @property
+    def folds_agree(self) -> bool:
+        return True
 
     def take(self, index: Any) -> Self:
         """Return some of the rows."""
@@ -36,40 +59,92 @@ class CalibrationRows(NamedTuple):
             y=self.y[index],
             weight=self.weight[index],
             position=self.position[index],
-            groups=None if self.groups is None else self.groups[index],
-            fold=None if self.fold is None else self.fold[index],
         )
 
 
-def pool_rows(
-    reader: ScoreReader,
-    responses: list[Response],
-    labels: NDArray,
-    weight: NDArray | None,
-    groups: NDArray | None,
-    get_splits: Callable[[], list[Split]],
-) -> CalibrationRows:
-    """Check and join the responses, and keep the rows that count."""
-    scores, fold = reader.pool(responses), None
-    if responses[0].rows is not None:
-        index = np.concatenate([response.rows for response in responses])
-        fold = np.arange(len(responses)).repeat([len(r.values) for r in responses])
-    elif weight is None or weight.all():
-        index = np.arange(len(scores))
+def pool_rows(reader: ScoreReader, held: HeldOut) -> CalibrationRows:
+    """Check and join the folds' scores, and fit the floor for their zeros."""
+    if held.has_folds:
+        parts = [reader.read(f.response, columns=f.classes) for f in held.folds]
     else:
-        index = np.flatnonzero(weight)
-        scores = scores[index]
-        scores = replace(scores, has_zeros=scores.has_zeros and _any_zero(scores))
+        parts = [reader.read(held.folds[0].response)]
+    y = label_codes(held.labels[held.rows], np.sort(reader.columns))
+    weight = np.ones(len(y)) if held.weight is None else held.weight[held.rows]
     return CalibrationRows(
-        scores,
-        label_codes(labels[index], np.sort(reader.columns)),
-        np.ones(len(index)) if weight is None else weight[index],
-        index,
-        get_splits,
-        None if groups is None else groups[index],
-        fold,
+        fit_floor(join_scores(parts), y, weight),
+        y,
+        weight,
+        held.rows,
+        lambda: held.splits,
+        lambda: held.all_units,
+        held.has_folds,
     )
 
 
-def _any_zero(scores: Scores) -> bool:
-    return any(np.isneginf(chunk.raw_log_proba()).any() for _, chunk in scores.chunks())
+def sample_rows(n_rows: int, size: int) -> NDArray:
+    """Return the same sorted sample of positions on every call, or all if few."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False))
+
+
+def fit_floor(scores: Scores, y: NDArray, weight: NDArray) -> Scores:
+    """Give the scores the value that stands in for a probability of zero.
+
+    If they hold zeros, `f` in ``log(p + f)`` is fitted by likelihood together with
+    a temperature. If not, only a fallback for later zeros is set.
+    """
+    if not scores.has_zeros:
+        if scores.is_logits:
+            least = float(scores.values.min()) - float(scores.values.max())
+        else:
+            least = np.log(float(scores.values.min()))
+        return replace(scores, log_floor=float(least) - 1)
+
+    sample, y, weight = _sample_for_floor(scores, y, weight)
+    logs = sample.raw_log_proba()
+    is_zero = np.isneginf(logs)
+    is_missed = at_labels(is_zero, y).any()
+
+    def loss(depth: float) -> float:
+        floored = replace(sample, log_floor=-np.exp(depth), add_floor=True)
+        logits = floored.logits()
+        with quiet():
+            logits /= fit_temperature(Scores(logits, True), y, weight)
+        log_proba = log_softmax(logits)
+        value = -weight @ at_labels(log_proba, y)
+        if not is_missed:
+            # No label had a zero, so the likelihood alone would keep zeros impossible.
+            # A prior of half a row whose label had one prevents that.
+            on_zeros = weight @ row_sum(np.exp(log_proba) * is_zero)[:, 0]
+            value -= np.log(on_zeros + 1e-300) / 2
+        return float(value)
+
+    # The profile can have several minima, so a coarse scan comes first.
+    grid = np.linspace(-1, np.log(20 - 2 * logs[~is_zero].min()), 7)
+    best = int(np.argmin(np.round([loss(depth) for depth in grid], 7)))
+    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    depth = minimize_scalar(loss, bounds=bounds, options={"xatol": 5e-3}).x
+    return replace(scores, log_floor=float(-np.exp(depth)), add_floor=True)
+
+
+def _sample_for_floor(
+    scores: Scores, y: NDArray, weight: NDArray
+) -> tuple[Scores, NDArray, NDArray]:
+    """Thin large scores, but keep the rare rows whose label was given a zero."""
+    stride = scores.values.size // 2**18
+    if stride < 2:
+        return scores, y, weight
+    is_missed, has_zero = np.empty((2, len(y)), dtype=bool)
+    for rows, chunk in scores.chunks():
+        is_zero = np.isneginf(chunk.raw_log_proba())
+        is_missed[rows] = at_labels(is_zero, y[rows])
+        has_zero[rows] = is_zero.any(axis=1)
+    picked, scaled = [], []
+    for stratum in (is_missed, has_zero & ~is_missed, ~has_zero):
+        members = np.flatnonzero(stratum)
+        step = max(1, len(members) * stride // len(y))
+        picked.append(members[::step])
+        scaled.append(weight[picked[-1]] * step)
+    index = np.concatenate(picked)
+    return scores[index], y[index], np.concatenate(scaled)

@@ -9,11 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..._utils.chunks import row_chunks
 from ..._utils.numerics import log_softmax, row_max, row_sum, softmax
-from ..._utils.probabilities import check_probability_rows, normalize_rows
-from ..._utils.warnings import warn
+from ..._utils.probabilities import LARGEST_LOGIT, normalize_rows
 
-# Masks are often written as the most negative float; such a logit is a zero.
-LARGEST_LOGIT = 1e30
 _HALVES = np.array([[-0.5], [0.5]])
 _SIGNS = 2 * _HALVES
 
@@ -124,21 +121,6 @@ class Scores:
         return logs
 
 
-def check_scores(
-    values: NDArray, is_logits: bool, tolerance: float, name: str, first_row: int = 0
-) -> bool:
-    """Check a matrix of scores, and say whether any stands for a probability of 0."""
-    has_zeros = False
-    for rows in row_chunks(len(values), 16 * values.shape[1]):
-        chunk, start = values[rows], first_row + rows.start
-        if is_logits:
-            has_zeros |= _check_logits(chunk, name, start)
-        else:
-            check_probability_rows(chunk, name, tolerance, start)
-            has_zeros |= bool(chunk.min() <= 0)
-    return has_zeros
-
-
 def any_zero(values: NDArray, is_logits: bool) -> bool:
     """Say whether any checked score stands for a probability of 0."""
     return bool(values.min() < -LARGEST_LOGIT if is_logits else values.min() <= 0)
@@ -168,45 +150,4 @@ def join_scores(parts: list[Scores]) -> Scores:
         parts[0],
         values=np.concatenate([part.values for part in parts]),
         has_zeros=any(part.has_zeros for part in parts),
-    )
-
-
-def _check_logits(logits: NDArray, name: str, first_row: int) -> bool:
-    """Refuse logits that give no distribution, and say whether any is a zero."""
-    if not logits.max() < LARGEST_LOGIT:
-        row = first_row + np.argmin((logits < LARGEST_LOGIT).all(axis=1))
-        raise ValueError(
-            f"{name} contains NaN, +inf or a logit above {LARGEST_LOGIT:g}, first "
-            f"in row {row}. Drop such rows, or fix the model that scored them."
-        )
-    if logits.min() >= -LARGEST_LOGIT:
-        return False
-    is_empty = (logits < -LARGEST_LOGIT).all(axis=1)
-    if logits.shape[1] > 1 and is_empty.any():
-        raise ValueError(
-            f"{name} is -inf for every class in row {first_row + is_empty.argmax()}, "
-            "which leaves no class possible. Drop such rows."
-        )
-    return True
-
-
-def warn_if_probabilities(logits: NDArray) -> None:
-    """Warn if what should be logits is all probabilities, beyond chance."""
-    n_rows, n_columns = logits.shape
-    if n_rows < (2 if n_columns > 1 else 20):
-        return
-    for chunk in (logits[:16], logits):
-        is_within = chunk.min() >= 0 and chunk.max() <= 1.01
-        if not is_within or (n_columns > 1 and np.abs(row_sum(chunk) - 1).max() > 1e-2):
-            return
-    if n_columns > 1:
-        evidence = 'Every row of these "logits" is non-negative and sums to 1'
-    elif np.ptp(logits) > 0:
-        evidence = 'All these "logits" lie between 0 and 1'
-    else:
-        return
-    warn(
-        f"{evidence}, so they look like probabilities. If they are, fit with "
-        'estimator="probabilities". A map that was fitted on logits needs logits, '
-        "such as the classifier's decision_function."
     )

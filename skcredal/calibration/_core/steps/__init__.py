@@ -16,8 +16,7 @@ from .arrays import (
     SecondColumn,
     Softmax,
 )
-from .compose import Average, Chain, Custom, Mixture, Normalize, Product, Step
-from .mixin import StepsMixin
+from .compose import Average, Chain, Mixture, Normalize, Product, Step
 from .table import Table
 
 __all__ = [
@@ -26,7 +25,6 @@ __all__ = [
     "BothColumns",
     "Chain",
     "Clip",
-    "Custom",
     "Elementwise",
     "LogSoftmax",
     "Mixture",
@@ -37,6 +35,5 @@ __all__ = [
     "SecondColumn",
     "Softmax",
     "Step",
-    "StepsMixin",
     "Table",
 ]

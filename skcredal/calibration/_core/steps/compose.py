@@ -1,7 +1,7 @@
 """The base class of steps, and the steps that are made of other steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,14 +99,3 @@ class Average(Step):
         for rows in row_chunks(len(x), 32 * self.n_draws * x.shape[1]):
             out[rows] = self.step(x[rows]).mean(axis=0)
         return out
-
-
-@dataclass(frozen=True, eq=False)
-class Custom(Step):
-    """Call the code of the calibrator `name`, which therefore cannot be exported."""
-
-    function: Callable[[Any], NDArray]
-    name: str
-
-    def __call__(self, x: Any) -> NDArray:
-        return self.function(x)
