@@ -76,7 +76,7 @@ def _forwarded(name: str) -> Any:
     """Make the method `name` of `_FORWARDED`."""
 
     def method(self: "WrapperMixin", X: Any) -> Any:
-        return self._forward(name, X)
+        return self._delegate(name, X)
 
     method.__name__, method.__doc__ = name, _DOCSTRING.format(*_FORWARDED[name])
     return available_if(lambda self: self._wraps_method(name))(method)
@@ -182,11 +182,14 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
         """Store the columns of `fit`. `hold_out` does that for those who call it."""
         record_columns(self, X, model)
 
-    def _check_columns(self, X: Any) -> None:
-        """Check that this wrapper is fitted, and on a frame with these columns."""
+    def _check_fitted(self) -> None:
         # check_is_fitted builds the tags, which takes as long as the map of one row.
         if "classes_" not in vars(self):
             check_is_fitted(self)
+
+    def _check_columns(self, X: Any) -> None:
+        """Check that this wrapper is fitted, and on a frame with these columns."""
+        self._check_fitted()
         check_columns(self, X)
 
     def _fitted_models(self) -> list[Any]:
@@ -201,7 +204,7 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
         models = models if isinstance(models, list | tuple) else [models]
         return all(has_method(model, method) for model in models)
 
-    def _forward(self, method: str, X: Any, **options: Any) -> Any:
+    def _delegate(self, method: str, X: Any, **options: Any) -> Any:
         """Call a method of the wrapped classifier, through any pipeline or search.
 
         Of several classifiers, such as fold models, the last one answers: a mean of
@@ -236,7 +239,7 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
             The named tuple ``(total, aleatoric, epistemic)`` of arrays, in bits.
         """
         options = {} if measure is None else {"measure": measure}
-        return self._forward("predict_uncertainty", X, **options)
+        return self._delegate("predict_uncertainty", X, **options)
 
     def _has_proba(self) -> bool:
         (model,) = self._fitted_models()[-1:] or [self.estimator]

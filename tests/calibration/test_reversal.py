@@ -23,7 +23,6 @@ from sklearn.preprocessing import normalize
 from sklearn.tree import DecisionTreeClassifier
 
 import skcredal as sc
-from skcredal.calibration._core.ranking import Ranking
 from skcredal.calibration._uncalibrated import Uncalibrated
 from tests.estimators import CALIBRATORS, name_of, seeded
 from tests.scores import EchoLogits, make_logits, make_votes

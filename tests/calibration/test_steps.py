@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 import skcredal as sc
 from skcredal.calibration._core.base import BaseCalibrator
-from skcredal.calibration._core.steps import Custom, Table
+from skcredal.calibration._core.steps import Table
 from tests.estimators import CALIBRATORS, name_of
 from tests.scores import make_logits
 

@@ -136,6 +136,9 @@ class OneVsRestCalibrator(BaseCalibrator):
             values = Mixture([Read("proba"), values], [_TIE_BREAK, 1])
         return Chain(Normalize(values, Read("proba")), self._describe_bounds())
 
+    def _one_vs_rest(self, scores: Scores) -> NDArray:
+        return self._describe_one_vs_rest()(scores)
+
     @property
     def _n_maps(self) -> int:
         return int(self.map_index_.max()) + 1
@@ -162,4 +165,5 @@ class OneVsRestCalibrator(BaseCalibrator):
         ndarray of shape (n_samples, n_classes)
             The output of each class's map. Rows need not sum to 1.
         """
-        return self._map_scores(X, self._describe_one_vs_rest, pool_one_vs_rest)
+        self._check_fitted()
+        return self._map_scores(X, self._describe_one_vs_rest(), pool_one_vs_rest)

@@ -41,7 +41,7 @@ class CalibratedMixin(CredalMixin, WrapperMixin):
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
-        self._check_columns(X)
+        self._check_fitted()
         chunks = input_chunks(X, 8 * len(self.classes_))
         best = (self.predict_proba(chunk).argmax(axis=1) for chunk in chunks)
         return self.classes_[stack_chunks(best, num_rows(X))]
@@ -63,7 +63,7 @@ class CalibratedMixin(CredalMixin, WrapperMixin):
         """
         if self._is_credal():
             return CredalMixin.predict_set(self, X)
-        return self._forward("predict_set", X)
+        return self._delegate("predict_set", X)
 
 
 class PredictionMixin(CalibratedMixin):
@@ -108,6 +108,7 @@ class PredictionMixin(CalibratedMixin):
 
     def _score_chunks(self, X: Any) -> Iterator[tuple[Any, Scores]]:
         """Yield successive chunks of X with their scores, model after model."""
+        self._check_fitted()
         reader, n_classes = self._reader_, len(self.classes_)
         if reader.method is None:
             values = read_scores(self, X, reader.columns, reader.is_logits)
@@ -124,13 +125,12 @@ class PredictionMixin(CalibratedMixin):
     def _map_scores(
         self,
         X: Any,
-        describe: Callable[[], Step],
+        function: Callable[[Scores], NDArray],
         pool: Callable[[NDArray], NDArray] = pool_probabilities,
     ) -> NDArray:
-        """Pass the scores of X through some steps; `pool` combines the fold models'."""
-        self._check_columns(None)
-        steps, n_models = describe(), len(self._fitted_models())
-        chunks = (steps(scores) for _, scores in self._score_chunks(X))
+        """Return a function of the scores of X; `pool` combines the fold models'."""
+        n_models = len(self._fitted_models())
+        chunks = (function(scores) for _, scores in self._score_chunks(X))
         if n_models > 1:
             chunks = (pool(c.reshape(n_models, -1, c.shape[1])) for c in chunks)
         return stack_chunks(chunks, num_rows(X))
@@ -148,7 +148,8 @@ class PredictionMixin(CalibratedMixin):
         ndarray of shape (n_samples, n_classes)
             Probabilities as float64, with columns in the order of `classes_`.
         """
-        return self._map_scores(X, self._describe_map)
+        self._check_fitted()
+        return self._map_scores(X, self._describe_map())
 
     def _is_credal(self) -> bool:
         return self._has_intervals or self._wraps_method("predict_credal_set")

@@ -130,7 +130,7 @@ def resolve_response_method(estimator: Any, response_method: str) -> str | None:
 
 
 def respond_in_fit(method: str | None, model: Any, X: Any) -> NDArray:
-    """Return the scores of any source, after checking that they are of single classes."""
+    """Return the scores of any source, and refuse those of pairs of classes."""
     if method is None:
         assert isinstance(model, ScoreClassifier)
         return model.read(X)
