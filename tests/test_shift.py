@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,3 +73,18 @@ def test_pseudo_rows_are_added_to_the_counts():
     proba = np.eye(3)[[0, 0, 0, 1]]
     estimate = estimate_prior(proba, [0.2, 0.3, 0.5], alpha=1)
     assert_allclose(estimate, np.array([4, 2, 1]) / 7, atol=1e-6)
+
+
+@given(st.permutations(range(3)), st.permutations(range(3)))
+def test_priors_and_columns_are_read_by_name(columns, entries):
+    proba = posterior(draw(50, TARGET), SOURCE)
+    frame = pd.DataFrame(proba, columns=list("abc")).iloc[:, columns]
+    source, target = (pd.Series(p, list("abc")).iloc[entries] for p in (SOURCE, TARGET))
+    expected = adjust_to_prior(proba, SOURCE, TARGET)
+    assert_allclose(adjust_to_prior(proba, source, dict(target)), expected)
+    assert_allclose(adjust_to_prior(frame, source, target), expected[:, columns])
+    assert_allclose(
+        estimate_prior(frame, source), estimate_prior(proba, SOURCE)[columns], atol=1e-6
+    )
+    with pytest.raises(ValueError, match="a share for each column"):
+        estimate_prior(frame.rename(columns={"a": "d"}), source)

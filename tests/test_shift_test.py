@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from skcredal.shift import shift_test
+from tests.metrics.related import make_related
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -74,6 +75,59 @@ def test_forms_of_input_agree():
     assert shift_test(y, old, new[:1], random_state=0).pvalue > 0.05
 
 
+def test_columns_are_read_by_name():
+    rng, names = np.random.default_rng(0), np.array(list("abc"))
+    (y, old), (_, new) = draw(rng, 300, [1, 1, 1]), draw(rng, 300, [2, 3, 3])
+    expected = shift_test(y, old, new, random_state=0)
+    for header, order, new_order in [
+        (names, [2, 0, 1], [1, 0, 2]),
+        (["p", "q", "r"], [0, 1, 2], [1, 2, 0]),
+    ]:
+        frames = (
+            pd.DataFrame(proba, columns=header).iloc[:, columns]
+            for proba, columns in ((old, order), (new, new_order))
+        )
+        found = shift_test(names[y], *frames, random_state=0)
+        assert_allclose(found[:2], expected[:2])
+        assert_allclose(found.prior, expected.prior[order])
+
+
+@pytest.mark.parametrize("design", ["copies", "customers", "days"])
+def test_size_and_power_on_related_rows(design):
+    def pvalue(seed, shift=0):
+        y, z, old = make_related(design, seed=seed)
+        _, later, new = make_related(
+            design, n_groups=25 if design == "days" else 90, seed=seed + 99
+        )
+        groups = (
+            {} if design == "copies" else {"groups_reference": old, "groups_new": new}
+        )
+        return shift_test(y, expit(z), expit(later + shift), random_state=0, **groups)[
+            0
+        ]
+
+    assert np.mean([pvalue(seed) <= 0.1 for seed in range(30)]) <= 0.2
+    assert pvalue(0, shift=1.5) < 0.01
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda p: p.round(1),
+        lambda p: p.round(2).astype(np.float32),
+        lambda p: np.array([float(f"{value:.1g}") for value in p]),
+        lambda p: p.astype(np.float16),
+        lambda p: np.c_[1 - p, p].round(1),
+    ],
+)
+def test_rounding_on_one_side_is_no_shift(save):
+    y, proba = draw(np.random.default_rng(0), 20_000, [1, 1], sharpness=2)
+    p = proba[:, 1]
+    assert shift_test(y, save(p), p, random_state=0).pvalue > 0.99
+    assert shift_test(y, p, save(p), random_state=0).pvalue > 0.99
+    assert shift_test(y, p, save(p**1.2), random_state=0).pvalue < 0.01
+
+
 def test_scores_that_say_too_little_warn():
     y = np.arange(100) % 4 == 0
     with pytest.warns(UserWarning, match="so few values"):
@@ -113,7 +167,7 @@ def test_refused(y, new, message):
 
 
 @pytest.mark.slow
-def test_it_warns_against_adjusting_the_last_fifth_of_bank_marketing(load_data):
+def test_a_new_prior_does_not_explain_the_last_fifth_of_bank_marketing(load_data):
     data = load_data("table_bank_marketing")
     X, y, past = data["X"], data["y"], len(data["y"]) * 4 // 5
     model = HistGradientBoostingClassifier(random_state=0).fit(X[:past:2], y[:past:2])

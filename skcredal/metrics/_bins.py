@@ -18,28 +18,25 @@ BIN_OPTIONS = {
 
 
 class Forecasts(NamedTuple):
-    """Probabilities of an event, whether it happened, and the rows' weights."""
+    """Probabilities of an event, whether it happened, and each weight and unit."""
 
     probability: NDArray
     outcome: NDArray
     weight: NDArray
-    n_observations: NDArray
+    unit: NDArray
 
     def take(self, rows: Any) -> "Forecasts":
         """Return some rows."""
         return Forecasts(*(array[rows] for array in self))
 
-    def unit_weight(self) -> NDArray:
-        """Return the weight of one observation of each row; the largest is 1."""
-        unit = self.weight / self.n_observations
-        return unit / unit.max()
+    def residual(self) -> NDArray:
+        """Return each row's weighted error."""
+        return self.weight * (self.outcome - self.probability)
 
 
 def class_forecasts(data: Predictions, column: int) -> Forecasts:
     """Return the forecasts that the label is that of one column."""
-    return Forecasts(
-        data.proba[:, column], data.y == column, data.weight, data.n_observations
-    )
+    return Forecasts(data.proba[:, column], data.y == column, data.weight, data.unit)
 
 
 def forecasts_of(data: Predictions, kind: str) -> list[Forecasts]:
@@ -47,11 +44,7 @@ def forecasts_of(data: Predictions, kind: str) -> list[Forecasts]:
     n_classes = data.proba.shape[1]
     if kind == "top_label" or (kind == "auto" and n_classes > 2):
         is_right = data.proba.argmax(axis=1) == data.y
-        return [
-            Forecasts(
-                data.proba.max(axis=1), is_right, data.weight, data.n_observations
-            )
-        ]
+        return [Forecasts(data.proba.max(axis=1), is_right, data.weight, data.unit)]
     if kind == "classwise":
         return [class_forecasts(data, column) for column in range(n_classes)]
     if n_classes != 2:

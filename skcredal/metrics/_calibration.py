@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
+from .._meta.units import find_repeats
 from .._utils.sklearn_compat import Interval, StrOptions, validate_params
 from .._utils.validation import check_labels
 from ._bins import BIN_OPTIONS, Bins, Forecasts, bin_all, fill_bins, forecasts_of
 from ._docs import fill_docstring
 from ._inputs import read_predictions
-from ._weights import warn_if_shares
 
 _ECE_OPTIONS = {
     **BIN_OPTIONS,
@@ -27,10 +27,11 @@ def _error(forecasts: Forecasts, bins: Bins, norm: str, debias: bool) -> float:
         return float(np.average(gap, weights=bins.weight))
     square = gap**2
     if debias:
-        # Kish's effective sample size, which for counts is their sum.
-        unit, count = forecasts.unit_weight(), forecasts.n_observations
-        total, squares = (np.bincount(bins.member, count * unit**k) for k in (1, 2))
-        size = total**2 / squares
+        # Kish's effective sample size, in which copies add up to one heavier row.
+        probability, outcome, weight, _ = forecasts
+        unit = find_repeats(probability[:, None], outcome)
+        squares = np.bincount(bins.member, weight * np.bincount(unit, weight)[unit])
+        size = bins.weight**2 / squares
         has_spread = size > 1 + 1e-9
         square[~has_spread] = 0
         noise = (bins.rate * (1 - bins.rate))[has_spread]
@@ -48,8 +49,6 @@ def mean_error(
     """Return the mean over events of their expected calibration errors."""
     if debias and norm != "l2":
         raise ValueError('Only the L2 error can be debiased: also pass norm="l2".')
-    if debias:
-        warn_if_shares(events[0].weight)
     binned = zip(events, bin_all(events, n_bins, strategy), strict=True)
     return float(np.mean([_error(*pair, norm, debias) for pair in binned]))
 

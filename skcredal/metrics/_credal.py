@@ -15,12 +15,12 @@ from .._utils.validation import (
     check_same_length,
     describe_classes,
     is_text,
-    label_codes,
+    relative_weights,
     to_float_array,
     to_numpy,
 )
 from ._docs import fill_docstring
-from ._inputs import column_classes, read_columns, read_truth, warn_if_misordered
+from ._inputs import read_columns
 
 
 def _read_uncertainty(values: ArrayLike, name: str) -> NDArray:
@@ -99,7 +99,7 @@ class RejectionCurve(NamedTuple):
 
 def predict_labels(model: Any, X: Any) -> NDArray:
     """Predict labels that cannot be taken for probabilities, even if y was float."""
-    predicted = np.asarray(model.predict(X))
+    predicted = np.ravel(model.predict(X))
     return predicted.astype(np.int64) if predicted.dtype.kind == "f" else predicted
 
 
@@ -108,9 +108,8 @@ def _is_right(y: NDArray, y_pred: ArrayLike, labels: ArrayLike | None) -> NDArra
     predicted = np.asarray(to_numpy(y_pred))
     if predicted.dtype.kind == "f" or (predicted.ndim == 2 and predicted.shape[1] > 1):
         proba = check_probabilities(y_pred, "y_pred")
-        classes = column_classes(y, proba.shape[1], labels)
-        warn_if_misordered(y_pred, classes, "y_pred")
-        return label_codes(y, classes, "y_true") == proba.argmax(axis=1)
+        data = read_columns(y, proba, labels, None, y_pred, "y_pred")
+        return data.y == data.proba.argmax(axis=1)
     predicted = check_labels(y_pred, "y_pred", warn_on_column=False)
     if is_text(y) != is_text(predicted):
         raise ValueError(
@@ -157,7 +156,9 @@ def accuracy_rejection_curve(
     (array([0. , 0.5]), array([0.5, 1. ]), 0.75)
     """
     score = _read_uncertainty(uncertainty, "uncertainty")
-    y, weight = read_truth(y_true, len(score), sample_weight, "uncertainty")
+    y = check_labels(y_true, "y_true", warn_on_column=False)
+    check_same_length(len(score), y, "y_true", of="uncertainty")
+    weight = relative_weights(sample_weight, len(y))
     check_same_length(len(y), y_pred, "y_pred", of="y_true")
     right = weight * _is_right(y, y_pred, labels)
     counts = weight > 0
@@ -218,9 +219,7 @@ def set_accuracy(
             f"predict_set, but row {is_binary.argmin()} is "
             f"{describe_classes(mask[is_binary.argmin()])}."
         )
-    y, mask, weight, _ = read_columns(
-        y_true, mask, labels, sample_weight, "y_set", y_set
-    )
-    share = at_labels(mask, y) / np.maximum(mask.sum(axis=1), 1)
+    data = read_columns(y_true, mask, labels, sample_weight, y_set, "y_set")
+    share = at_labels(data.proba, data.y) / np.maximum(data.proba.sum(axis=1), 1)
     bonus = {"u65": 0.6, "u80": 1.2}[utility]
-    return float(np.average(share + bonus * share * (1 - share), weights=weight))
+    return float(np.average(share + bonus * share * (1 - share), weights=data.weight))

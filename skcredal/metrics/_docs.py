@@ -19,11 +19,13 @@ y_proba : array-like of shape (n_samples, n_classes) or (n_samples,)
     "labels": """\
 labels : array-like of shape (n_classes,), default=None
     The class of each column, in the order given. By default, the sorted labels of
-    `y_true`, which must then hold every class.
+    `y_true`. Columns that are named after the classes are read by name.
 sample_weight : array-like of shape (n_samples,), default=None
-    The weight of each row. In tests and intervals, whole numbers count repeated
-    observations if their mean is at most 20 or they form a frequency table. Other
-    weights are survey or importance weights, whose scale does not matter.""",
+    The weight of each row. Only their ratios matter, so they never add evidence.""",
+    "groups": """\
+groups : array-like of shape (n_samples,), default=None
+    What related rows share, such as a customer or a day. The rows of one group count
+    as one unit of evidence. By default, evident copies and related neighbours do.""",
     "bins": """\
 n_bins : int, default=15
     The number of bins. A bin holds its upper edge.

@@ -1,38 +1,54 @@
-"""The reading of labels, predictions and weights that all metrics share."""
+"""The reading of labels, predictions, weights and groups that all metrics share."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .._meta.hashing import hash_rows
+from .._meta.units import find_units, number_in_order
+from .._utils.columns import distinct_values, is_missing
 from .._utils.probabilities import check_probabilities
 from .._utils.validation import (
     check_class_names,
     check_labels,
     check_same_length,
-    check_sample_weight,
-    describe_classes,
+    column_names,
+    is_text,
     label_codes,
+    relative_weights,
+    to_numpy,
     warn_if_numerals,
 )
-from .._utils.warnings import warn
-from ._weights import count_observations
 
 
 class Predictions(NamedTuple):
-    """Checked rows of positive weight."""
+    """The checked rows of positive weight, and the class of each column."""
 
     y: NDArray
     """The column of each row's label."""
     proba: NDArray
     weight: NDArray
-    n_observations: NDArray
-    """How many independent observations each row stands for."""
+    unit: NDArray
+    """A number that related rows share. Different units are independent."""
+    row: NDArray
+    """The position of each row in the input."""
+    classes: NDArray
 
     def take(self, rows: Any) -> "Predictions":
         """Return some rows."""
-        return Predictions(*(array[rows] for array in self))
+        return Predictions._make([*(array[rows] for array in self[:-1]), self.classes])
+
+    def with_units(self, y_true: ArrayLike, groups: Any = None) -> "Predictions":
+        """Find the units: `groups`, or else what the scores and the labels show."""
+        if groups is None:
+            # As two columns, p and 1 - p would tie together, as a customer's do.
+            scores = hash_rows(self.proba)[:, None]
+            return self._replace(unit=find_units(scores, self.y))
+        unit = find_units(None, check_labels(y_true, warn_on_column=False), groups)
+        return self._replace(unit=number_in_order(unit[self.row]))
 
 
 def named_models(y_proba: Any, name: str) -> Mapping[Any, Any]:
@@ -43,19 +59,47 @@ def named_models(y_proba: Any, name: str) -> Mapping[Any, Any]:
     return models
 
 
-def read_truth(
-    y_true: ArrayLike, n_rows: int, sample_weight: ArrayLike | None, name: str
-) -> tuple[NDArray, NDArray]:
-    """Return the labels and weights of the `n_rows` predictions called `name`."""
-    y = check_labels(y_true, "y_true", warn_on_column=False)
-    check_same_length(n_rows, y, "y_true", of=name)
-    weight = check_sample_weight(sample_weight, n_rows, counts=False)
-    return y, np.ones(n_rows) if weight is None else weight
+def as_text(names: Any) -> list[str]:
+    """Spell classes or column names alike, whether they are 1, 1.0 or "1"."""
+    return [str(name).removesuffix(".0") for name in names]
 
 
-def column_classes(y: NDArray, n_columns: int, labels: ArrayLike | None) -> NDArray:
-    """Return the class of each column: `labels`, or else the sorted labels seen."""
+def score_names(scores: Any) -> list[str]:
+    """Return the names of a frame's columns, or that of a series.
+
+    The numbers that pandas gives to unnamed columns are no names.
+    """
+    names = as_text(column_names(scores) or [getattr(scores, "name", 0)])
+    is_lone_number = len(names) == 1 and names[0].isdigit()
+    return [] if is_lone_number or names == as_text(range(len(names))) else names
+
+
+def order_columns(table: NDArray, names: list[str], classes: Any) -> NDArray:
+    """Put columns whose `names` are the `classes` in that order; leave any others.
+
+    One name belongs to the second of two columns, as a lone column of scores does.
+    """
+    wanted = as_text(classes)
+    if len(wanted) == 2 and names == wanted[:1]:
+        return table[:, ::-1]
+    if names == wanted or sorted(names) != sorted(wanted):
+        return table
+    position = {name: column for column, name in enumerate(names)}
+    return table[:, [position[name] for name in wanted]]
+
+
+def column_classes(
+    y: NDArray, n_columns: int, labels: ArrayLike | None, names: list[str]
+) -> NDArray:
+    """Return `labels`, or else the sorted classes in `y` or the columns' `names`."""
     classes = np.unique(y) if labels is None else check_class_names(labels, "labels")
+    are_named = set(as_text(classes)) <= set(names)
+    if labels is None and are_named and len(classes) < n_columns:
+        # The names supply the classes that y lacks.
+        if is_text(y):
+            classes = np.unique(names)
+        elif all(name.removeprefix("-").isdecimal() for name in names):
+            classes = np.unique(list(map(int, names)))
     if len(classes) != n_columns:
         source = "y_true holds" if labels is None else "labels names"
         count = "only one class" if len(classes) == 1 else f"{len(classes)} classes"
@@ -63,23 +107,9 @@ def column_classes(y: NDArray, n_columns: int, labels: ArrayLike | None) -> NDAr
             f"The predictions are for {n_columns} classes, but {source} {count}. Pass "
             "`labels` to name the class of each column, such as the model's classes_."
         )
-    if labels is None:
+    if labels is None and not are_named:
         warn_if_numerals(classes, "labels")
     return classes
-
-
-def warn_if_misordered(given: Any, classes: NDArray, name: str) -> None:
-    """Warn if a frame's columns are named after the classes, but in another order."""
-    header = list(map(str, getattr(given, "columns", ())))
-    if not header or header == list(map(str, range(len(header)))):
-        return
-    names = list(map(str, classes))
-    if header != names and sorted(header) == sorted(names):
-        warn(
-            f"The columns of {name} are named {describe_classes(header)}, but are read "
-            f"by position as the classes {describe_classes(classes)}. Pass `labels` in "
-            "the order of the columns."
-        )
 
 
 def read_columns(
@@ -87,26 +117,24 @@ def read_columns(
     table: NDArray,
     labels: ArrayLike | None,
     sample_weight: ArrayLike | None,
-    name: str,
     given: Any = None,
+    name: str = "y_proba",
+    y_name: str = "y_true",
 ) -> Predictions:
     """Match labels to the columns of a table, and drop the rows of weight zero.
 
     `given` is the container that the table came in, which may name its columns.
+    `name` and `y_name` are what messages call the table and the labels.
     """
-    y, weight = read_truth(y_true, len(table), sample_weight, name)
-    classes = column_classes(y, table.shape[1], labels)
-    warn_if_misordered(given, classes, name)
-    if not weight.all():
-        y, table, weight = (array[weight > 0] for array in (y, table, weight))
-    codes = label_codes(y, classes, "y_true")
-    return Predictions(codes, table, weight, count_observations(codes, table, weight))
-
-
-def counted_rows(sample_weight: ArrayLike | None, n_rows: int) -> NDArray:
-    """Return the positions of the rows that `read_columns` keeps."""
-    weight = check_sample_weight(sample_weight, n_rows, counts=False)
-    return np.arange(n_rows) if weight is None else np.flatnonzero(weight)
+    y = check_labels(y_true, y_name, warn_on_column=False)
+    check_same_length(len(table), y, y_name, of=name)
+    weight, names = relative_weights(sample_weight, len(y)), score_names(given)
+    classes = column_classes(y, table.shape[1], labels, names)
+    table, row = order_columns(table, names, classes), np.flatnonzero(weight)
+    if len(row) < len(y):
+        y, table, weight = y[row], table[row], weight[row]
+    codes = label_codes(y, classes, y_name)
+    return Predictions(codes, table, weight, np.arange(len(y)), row, classes)
 
 
 def read_predictions(
@@ -118,4 +146,33 @@ def read_predictions(
 ) -> Predictions:
     """Check the arguments that the metrics of probabilities have in common."""
     proba = check_probabilities(y_proba, "y_proba", check_sum=check_sum)
-    return read_columns(y_true, proba, labels, sample_weight, "y_proba", y_proba)
+    return read_columns(y_true, proba, labels, sample_weight, y_proba)
+
+
+def read_levels(column: Any, name: str) -> tuple[list, NDArray]:
+    """Return a column's distinct values in order, and each row's index among them.
+
+    The order is that of a categorical type, or else sorted. Missing values get -1.
+    """
+    if nw.dependencies.is_pyarrow_chunked_array(column):
+        # On its way to NumPy, a dictionary-encoded column loses its nulls.
+        column = column.to_pylist()
+    # NumPy would turn a list's NaN into text if it also holds strings.
+    is_list = isinstance(column, list | tuple)
+    values = np.asarray(to_numpy(column), object if is_list else None)
+    if values.ndim == 0 or values.size != len(values):
+        raise ValueError(
+            f"{name} must hold one value for each row, got shape {values.shape}. Pass "
+            'the column itself, as in frame["month"]; join several columns into one.'
+        )
+    distinct, code = distinct_values(values.ravel(), name)
+    declared: Any = getattr(getattr(column, "dtype", None), "categories", None)
+    rank = {v: i for i, v in enumerate(getattr(declared, "to_list", list)())}
+    order = sorted(
+        (index for index, value in enumerate(distinct) if not is_missing(value)),
+        key=lambda i: (rank.get(distinct[i], 0), type(distinct[i]) is str, distinct[i]),
+    )
+    position = np.full(len(distinct), -1)
+    position[order] = np.arange(len(order))
+    levels = values.dtype.kind in "biufU" and np.array(distinct)[order].tolist()
+    return levels or [distinct[index] for index in order], position[code]

@@ -1,85 +1,66 @@
-"""The sampling noise of an event's rate within groups of rows."""
+"""The sampling noise of an event's rate, with unequal weights and related rows.
+
+Only the ratios of weights matter, so they never add evidence. The rows of one unit may
+depend on each other in any way; different units are taken to be independent.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.optimize import brentq
-from scipy.special import expit, logit, ndtr, ndtri
+from scipy.special import expit, logit, ndtr, ndtri, stdtrit
 
 from ._bins import Bins, Forecasts
 
 
-def event_weight_ratio(forecasts: Forecasts) -> float:
-    """Return the mean weight of an observation with the event over one without."""
-    weight, count = (
-        np.bincount(forecasts.outcome, values, 2) for values in forecasts[2:]
-    )
-    return float(weight[1] / weight[0] * count[0] / count[1]) if count.all() else 1.0
+def design_effect(forecasts: Forecasts) -> float:
+    """Return the factor by which related rows raise the variance of the summed errors.
 
-
-def _excess_variance(
-    forecasts: Forecasts, member: NDArray, ratio: float = 1
-) -> NDArray:
-    """Return the factor by which redrawn outcomes understate each group's variance.
-
-    Redrawing keeps each row's weight, but weights may depend on the outcome, as when
-    one class was subsampled. The factor compares the weight of an observation where
-    the errors are with its weight where they were expected. It is 1 for counts.
-
-    A group may happen to lack the heavier outcome. The factor is therefore at least
-    what follows from `ratio`, the `event_weight_ratio` of all the data.
+    It is the cluster-robust variance over the row-wise one, and at least 1: 3 if each
+    row comes three times.
     """
-    probability, outcome, weight, _ = forecasts
-    unit = forecasts.unit_weight()
-
-    def mean_unit(unit: NDArray, variance: NDArray) -> NDArray:
-        mass = weight / weight.max() * (variance + 1e-100)
-        return np.bincount(member, mass * unit) / np.bincount(member, mass)
-
-    variance = probability * (1 - probability)
-    seen = mean_unit(unit, (outcome - probability) ** 2)
-    # Of a row's variance, the share 1 - p comes from the event and p from its absence.
-    unit_if_absent = np.where(outcome, unit / ratio, unit)
-    implied = mean_unit(unit_if_absent * (ratio + probability * (1 - ratio)), variance)
-    return np.maximum(np.maximum(seen, implied) / mean_unit(unit, variance), 1)
+    residual = forecasts.residual()
+    by_unit = np.bincount(forecasts.unit, residual)
+    return max(by_unit @ by_unit / (residual @ residual + 1e-300), 1.0)
 
 
-def redraw_rates(
+def few_units_factor(unit: NDArray, weight: NDArray, level: float) -> float:
+    """Return how much wider than a normal interval one from so few units must be.
+
+    It is Student's correction, at Kish's effective number of units.
+    """
+    total = np.bincount(unit, weight)
+    n_units = max(total.sum() ** 2 / (total @ total), 1.5)
+    ratio = stdtrit(n_units - 1, (1 + level) / 2) / ndtri((1 + level) / 2)
+    return float(ratio * np.sqrt(n_units / (n_units - 1)))
+
+
+def null_rates(
     forecasts: Forecasts, bins: Bins, n_resamples: int, rng: np.random.RandomState
 ) -> NDArray:
-    """Draw outcomes from the forecasts; return the rates, (n_resamples, n_bins)."""
-    probability, _, weight, count = forecasts
-    unit, trials = weight / count, count.astype(np.int64)
-    are_single = (trials == 1).all()
-    rates = np.empty((n_resamples, len(bins.weight)))
-    for row in rates:
-        hits = (
-            rng.random_sample(len(unit)) < probability
-            if are_single
-            else rng.binomial(trials, probability)
-        )
-        row[:] = np.bincount(bins.member, unit * hits) / bins.weight
-    stretch = np.sqrt(_excess_variance(forecasts, bins.member)) - 1
-    return rates + stretch * (rates - bins.forecast)
+    """Draw the rates that the bins could have if calibrated, (n_resamples, n_bins).
 
-
-def rate_interval(forecasts: Forecasts, level: float) -> tuple[float, float]:
-    """Return a confidence interval for the rate of the event among these rows.
-
-    It is Wilson's interval at an effective sample size. Unequal weights lower that
-    size, and forecasts that explain the outcomes raise it, since the rows are given.
+    Independent rows of equal weight get new outcomes from their probabilities, which
+    is exact. That would lose the ties between related rows, and between an outcome and
+    its weight, as when one class was subsampled. So there the errors of each unit get
+    one random sign: the wild cluster bootstrap (Cameron, Gelbach and Miller, 2008).
     """
-    probability, outcome, weight, count = forecasts
-    unit, rate = forecasts.unit_weight(), np.average(outcome, weights=weight)
-    squares = count * unit**2
-    residual = outcome - shift_to_rate(probability, rate, weight)
-    # One more observation on both sides steadies the ratio where events are few.
-    prior = squares.sum() / count.sum()
-    gain = (squares.sum() * rate * (1 - rate) + prior) / (squares @ residual**2 + prior)
-    size = gain * (count @ unit) ** 2 / squares.sum()
-    spread = ndtri((1 + level) / 2) ** 2 / size
-    half = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
-    low, high = (rate + spread / 2 + np.array([-half, half])) / (1 + spread)
-    return float(max(low, 0)), float(min(high, 1))
+    probability, _, weight, unit = forecasts
+    n_units, draws = unit.max() + 1, range(n_resamples)
+    if n_units == len(unit) and np.ptp(weight) == 0:
+        outcomes = (rng.random_sample(n_units) < probability for _ in draws)
+        hits = [np.bincount(bins.member, outcome) for outcome in outcomes]
+        return hits / np.bincount(bins.member)
+    residual = forecasts.residual()
+    expected, seen = (
+        np.bincount(bins.member, squares)
+        for squares in (weight**2 * probability * (1 - probability), residual**2)
+    )
+    # A bin that happens to lack its rare outcome would understate its own noise.
+    scale = np.sqrt(np.maximum(expected / (seen + 1e-300), 1)) / bins.weight
+    by_unit = sparse.csr_array((residual * scale[bins.member], (bins.member, unit)))
+    signs = (np.where(rng.random_sample(n_units) < 0.5, 1.0, -1.0) for _ in draws)
+    return bins.forecast + [by_unit @ sign for sign in signs]
 
 
 def shift_to_rate(probability: NDArray, rate: float, weight: NDArray) -> NDArray:
@@ -93,35 +74,92 @@ def shift_to_rate(probability: NDArray, rate: float, weight: NDArray) -> NDArray
     return expit(log_odds + brentq(excess, -60, 60, xtol=1e-9))
 
 
+def centred(forecasts: Forecasts) -> Forecasts:
+    """Return forecasts that are right on average, so that their errors are noise."""
+    probability, outcome, weight, _ = forecasts
+    rate = np.average(outcome, weights=weight)
+    return forecasts._replace(probability=shift_to_rate(probability, rate, weight))
+
+
+def rate_interval(forecasts: Forecasts, level: float) -> tuple[float, float]:
+    """Return a confidence interval for the rate of the event among these rows.
+
+    It is Wilson's interval at an effective sample size. Unequal weights and related
+    rows lower that size. Forecasts that explain the outcomes raise it, since the rows
+    are given.
+    """
+    _, outcome, weight, unit = forecasts = centred(forecasts)
+    rate, squares = np.average(outcome, weights=weight), weight @ weight
+    # One more row on both sides steadies the ratio where events are few.
+    prior, errors = squares / len(weight), np.sum(forecasts.residual() ** 2)
+    gain = (squares * rate * (1 - rate) + prior) / (errors + prior)
+    size = gain * weight.sum() ** 2 / squares
+    if (n_units := len(np.unique(unit))) < len(unit):
+        # The centred errors of a lone unit sum to 0, which says nothing of its noise.
+        effect = design_effect(forecasts) if n_units > 1 else len(unit)
+        size /= effect * few_units_factor(unit, weight, level) ** 2
+    spread = ndtri((1 + level) / 2) ** 2 / size
+    half = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    low, high = (rate + spread / 2 + np.array([-half, half])) / (1 + spread)
+    return float(max(low, 0)), float(min(high, 1))
+
+
+def event_weight_ratio(forecasts: Forecasts) -> float:
+    """Return the mean weight of a row with the event over that of one without."""
+    _, outcome, weight, _ = forecasts
+    if outcome.all() or not outcome.any():
+        return 1.0
+    return float(weight[outcome].mean() / weight[~outcome].mean())
+
+
+def _excess_variance(forecasts: Forecasts, ratio: float) -> float:
+    """Return the factor by which weights that depend on the outcome add variance.
+
+    It compares the rows' weight where the errors are with their weight where errors
+    were expected. These rows may happen to lack the heavier outcome, so it is at least
+    what follows from `ratio`, the `event_weight_ratio` of all the data.
+    """
+    probability, outcome, weight, _ = forecasts
+    errors = weight * (outcome - probability) ** 2 + 1e-100
+    variance = weight * probability * (1 - probability) + 1e-100
+    # Of a row's variance, the share 1 - p comes from the event and p from its absence.
+    if_absent = np.where(outcome, weight / ratio, weight)
+    implied = if_absent * (ratio + probability * (1 - ratio))
+    largest = max(
+        np.average(weight, weights=errors), np.average(implied, weights=variance)
+    )
+    return max(largest / np.average(weight, weights=variance), 1)
+
+
 def excess_pvalue(forecasts: Forecasts, sign: int, ratio: float = 1) -> float:
     """Return the chance of so many events (`sign` 1) or so few (-1), if calibrated.
 
     A normal approximation would raise false alarms where events are rare or weights
     skewed. This is the normal tail of the signed root of the likelihood ratio, which
-    follows the skew, with a continuity correction of half an observation.
+    follows the skew, with a continuity correction of half an observation. Related rows
+    each count as a fraction of one, by their design effect.
 
     `ratio` is the `event_weight_ratio` of the data that these rows are a part of.
     """
-    probability, outcome, _, count = forecasts
-    if not len(count):
+    probability, outcome, weight, _ = forecasts
+    if not len(weight):
         return 1.0
-    (factor,) = _excess_variance(forecasts, np.zeros(len(count), dtype=np.intp), ratio)
+    effect, factor = design_effect(forecasts), _excess_variance(forecasts, ratio)
     if sign < 0:
         probability, outcome = 1 - probability, ~outcome
     probability = np.clip(probability, 1e-12, 1 - 1e-12)
-    unit, log_odds = forecasts.unit_weight(), logit(probability)
-    unit = unit / np.average(unit, weights=count)
-    total = (count * unit) @ outcome - min(0.5, unit.min() / 2)
-    if total <= (count * unit) @ probability:
+    weight, log_odds = weight / weight.mean(), logit(probability)
+    total = weight @ outcome - effect * weight.min() / 2
+    if total <= weight @ probability:
         return 1.0
 
     def excess(tilt: float) -> float:
-        return (count * unit) @ expit(log_odds + tilt * unit) - total
+        return weight @ expit(log_odds + tilt * weight) - total
 
-    limit = 80 / unit.min()
+    limit = 80 / weight.min()
     tilt = brentq(excess, 0, limit, maxiter=1000) if excess(limit) > 0 else limit
-    cumulant = np.logaddexp(0, log_odds + tilt * unit) - np.logaddexp(0, log_odds)
-    deviance = 2 * max(tilt * total - count @ cumulant, 0)
+    cumulant = np.logaddexp(0, log_odds + tilt * weight) - np.logaddexp(0, log_odds)
+    deviance = 2 * max(tilt * total - cumulant.sum(), 0)
     # No tail is less likely than its far end, where the approximation is weakest.
-    only_events = np.exp(count @ np.log(probability))
-    return float(max(ndtr(-np.sqrt(deviance / factor)), only_events))
+    only_events = np.exp(np.log(probability).sum() / effect)
+    return float(max(ndtr(-np.sqrt(deviance / factor / effect)), only_events))

@@ -1,6 +1,7 @@
 """One table of the metrics that matter most."""
 
 from collections.abc import Mapping
+from itertools import product
 from numbers import Integral
 from typing import Any
 
@@ -10,15 +11,14 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
-from .._utils.columns import distinct_values, is_missing
 from .._utils.numerics import at_labels
 from .._utils.sklearn_compat import Interval, validate_params
-from .._utils.validation import check_same_length, num_rows, to_numpy
+from .._utils.validation import check_same_length, num_rows
 from .._utils.warnings import warn, without_repeats
 from ._bins import BIN_OPTIONS, Forecasts, forecasts_of
 from ._calibration import mean_error
 from ._docs import fill_docstring
-from ._inputs import Predictions, counted_rows, named_models, read_predictions
+from ._inputs import Predictions, named_models, read_levels, read_predictions
 from ._noise import rate_interval
 from ._report_text import Row, format_report
 
@@ -91,7 +91,7 @@ def _measure_two_classes(data: Predictions) -> dict[str, float]:
 
 
 def _measure(data: Predictions, n_bins: int, strategy: str) -> dict[str, float]:
-    y, proba, weight, _ = data
+    y, proba, weight, *_ = data
     (top,) = forecasts_of(data, "top_label")
     own = at_labels(proba, y)[:, None]
     # Ties go to the earlier column, as they do in argmax.
@@ -108,42 +108,19 @@ def _measure(data: Predictions, n_bins: int, strategy: str) -> dict[str, float]:
     } | (_measure_two_classes(data) if proba.shape[1] == 2 else {})
 
 
-def _read_segments(
-    by: Any, n_rows: int, sample_weight: ArrayLike | None
-) -> dict[Any, NDArray]:
-    """Return the positions of each segment's rows among those of positive weight."""
-    # NumPy would turn a list's NaN into text if it also holds strings.
-    values = np.asarray(to_numpy(by), object if isinstance(by, list | tuple) else None)
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.ndim != 1:
-        raise ValueError(
-            f"by must hold one value for each row, got shape {values.shape}. Pass the "
-            'column itself, as in frame["region"]; join several columns into one.'
-        )
-    check_same_length(n_rows, values, "by", of="y_true")
-    distinct, code = distinct_values(values[counted_rows(sample_weight, n_rows)], "by")
-    if len(distinct) > max(50, len(code) / 2):
+def _read_segments(by: Any, n_rows: int, kept: NDArray) -> dict[Any, NDArray]:
+    """Return the positions of each segment's rows among the `kept` ones of `n_rows`."""
+    levels, code = read_levels(by, "by")
+    check_same_length(n_rows, code, "by", of="y_true")
+    if len(levels) > max(50, len(code) / 2):
         warn(
-            f"by has {len(distinct)} distinct values, so most segments are single "
+            f"by has {len(levels)} distinct values, so most segments are single "
             "rows. Cut a numeric column into ranges, for example with pandas.qcut."
         )
-    groups = np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()[:-1])
-    segments, missing = {}, []
-    for value, rows in zip(distinct, groups, strict=True):
-        if is_missing(value):
-            missing.append(rows)
-        else:
-            is_plain = isinstance(value, np.generic) and value.dtype.kind not in "mM"
-            segments[value.item() if is_plain else value] = rows
-    # A pandas categorical and a polars enum list their levels in the order meant.
-    declared: Any = getattr(getattr(by, "dtype", None), "categories", None)
-    if hasattr(declared, "to_list"):
-        names = [name for name in declared.to_list() if name in segments]
-    else:
-        names = sorted(segments, key=lambda name: (isinstance(name, str), name))
-    ordered = {name: segments[name] for name in names} | segments
-    return ordered | ({None: np.concatenate(missing)} if missing else {})
+    code = code[kept] % (len(levels) + 1)  # Missing values come last.
+    parts = np.split(np.argsort(code, kind="stable"), np.bincount(code).cumsum()[:-1])
+    segments = zip([*levels, None], parts, strict=False)
+    return {level: rows for level, rows in segments if len(rows)}
 
 
 @validate_params(
@@ -157,6 +134,7 @@ def calibration_report(
     *,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     n_bins: int = 15,
     strategy: str = "uniform",
     digits: int = 4,
@@ -186,6 +164,7 @@ def calibration_report(
     y_proba : array-like of shape (n_samples, n_classes), or dict of them
         The probabilities of one model, or of several by name.
     %(labels)s
+    %(groups)s
     %(bins)s
     digits : int, default=4
         The number of decimals in the text.
@@ -214,28 +193,20 @@ def calibration_report(
     all     6      0.33      0.67   0.24  0.47  0.56  1.00  ...
     """
     with without_repeats():
-        models = {
-            name: read_predictions(y_true, proba, labels, sample_weight, check_sum)
-            for name, proba in named_models(y_proba, "model").items()
-        }
-        segments = (
-            {} if by is None else _read_segments(by, num_rows(y_true), sample_weight)
-        )
-        parts = [
-            Row(
-                name,
-                segment,
-                _measure(data.take(rows), n_bins, strategy) | {"n_rows": len(rows)},
-            )
-            for segment, rows in segments.items()
-            for name, data in models.items()
-        ]
+        models = {}
+        for name, proba in named_models(y_proba, "model").items():
+            data = read_predictions(y_true, proba, labels, sample_weight, check_sum)
+            models[name] = data.with_units(y_true, groups)
+        segments = {} if by is None else _read_segments(by, num_rows(y_true), data.row)
+        parts = []
+        for (segment, rows), name in product(segments.items(), models):
+            values = _measure(models[name].take(rows), n_bins, strategy)
+            parts.append(Row(name, segment, values | {"n_rows": len(rows)}))
         has_names = isinstance(y_proba, Mapping)
         if output_dict and parts:
             return {(m, s) if has_names else s: values for m, s, values in parts}
-        whole = {n: _measure(data, n_bins, strategy) for n, data in models.items()}
+        whole = {name: _measure(models[name], n_bins, strategy) for name in models}
     if output_dict:
         return whole
-    first = next(iter(models.values()))
-    totals = [Row(n, "all", v | {"n_rows": len(first.y)}) for n, v in whole.items()]
-    return format_report(parts, totals, first.proba.shape[1], digits, has_names)
+    totals = [Row(n, "all", v | {"n_rows": len(data.y)}) for n, v in whole.items()]
+    return format_report(parts, totals, len(data.classes), digits, has_names)

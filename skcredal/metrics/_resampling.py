@@ -1,6 +1,6 @@
 """How much of a metric's value is sampling noise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -13,8 +13,7 @@ from .._utils.warnings import quiet
 from ._bins import BIN_OPTIONS, bin_all, forecasts_of
 from ._docs import fill_docstring
 from ._inputs import Predictions, read_predictions
-from ._noise import redraw_rates
-from ._weights import warn_if_shares
+from ._noise import centred, design_effect, few_units_factor, null_rates
 
 Measure = Callable[[NDArray, NDArray, NDArray], float]
 
@@ -37,7 +36,7 @@ class CalibrationTestResult(NamedTuple):
     pvalue: float
     """The chance of an error this large if the probabilities are right."""
     null_distribution: NDArray
-    """The errors of the redrawn labels."""
+    """The errors that calibrated probabilities would have by chance."""
 
 
 class BootstrapInterval(NamedTuple):
@@ -66,6 +65,7 @@ def calibration_test(
     *,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     kind: str = "auto",
     n_bins: int = 15,
     strategy: str = "uniform",
@@ -76,12 +76,16 @@ def calibration_test(
     """Test whether a calibration error is more than sampling noise.
 
     Even perfect probabilities have an error above 0 on finite data. Labels are
-    redrawn from the probabilities to show how large it would be.
+    redrawn from the probabilities to show how large it would be, which is exact for
+    independent rows of equal weight. With weights or related rows, the errors of each
+    unit get a random sign instead (a wild cluster bootstrap). That assumes only that
+    the units are independent, and needs six or more to reach a p-value of 0.05.
 
     Parameters
     ----------
     %(predictions)s
     %(labels)s
+    %(groups)s
     kind : {"auto", "top_label", "binary"}, default="auto"
         Test :func:`top_label_ece` or :func:`binary_ece`. ``"auto"`` is the binary one
         for two classes, where the top label's errors on either side of one half can
@@ -103,10 +107,9 @@ def calibration_test(
     0.001
     """
     data = read_predictions(y_true, y_proba, labels, sample_weight, check_sum)
-    warn_if_shares(data.weight)
-    (forecasts,) = forecasts_of(data, kind)
+    (forecasts,) = forecasts_of(data.with_units(y_true, groups), kind)
     (bins,) = bin_all([forecasts], n_bins, strategy)
-    rates = redraw_rates(forecasts, bins, n_resamples, check_random_state(random_state))
+    rates = null_rates(forecasts, bins, n_resamples, check_random_state(random_state))
     gaps = np.abs(np.vstack([bins.rate, rates]) - bins.forecast)
     errors = np.average(gaps, axis=1, weights=bins.weight)
     pvalue = np.mean(errors >= errors[0] - 1e-12)
@@ -128,31 +131,33 @@ def _is_calibration_error(measure: Measure, data: Predictions) -> bool:
 
 
 def _resample(measure: Measure, data: Predictions, rng: np.random.Generator) -> float:
-    """Measure a bootstrap sample of the observations."""
-    drawn = rng.multinomial(
-        int(data.n_observations.sum()), data.n_observations / data.n_observations.sum()
-    )
-    rows = drawn > 0
-    weight = drawn * data.weight / data.n_observations
+    """Measure a bootstrap sample of the units."""
+    n_units = data.unit.max() + 1
+    drawn = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
+    rows = np.flatnonzero(drawn[data.unit])
+    weight = drawn[data.unit] * data.weight
     return measure(data.y[rows], data.proba[rows], weight[rows])
 
 
-def _redraw(measure: Measure, data: Predictions, rng: np.random.Generator) -> float:
-    """Measure the rows after drawing a share of the labels from the probabilities."""
-    count, unit = (
-        data.n_observations.astype(np.int64),
-        data.weight / data.n_observations,
-    )
-    total = data.proba.sum(axis=1)
-    n_redrawn = rng.binomial(count, _REDRAWN_SHARE * (total > 0))
-    kept, redrawn = np.flatnonzero(n_redrawn < count), np.flatnonzero(n_redrawn)
-    tally = rng.multinomial(
-        n_redrawn[redrawn], data.proba[redrawn] / total[redrawn, None]
-    )
-    source, label = tally.nonzero()
-    rows = np.r_[kept, redrawn[source]]
-    drawn = np.r_[(count - n_redrawn)[kept], tally[source, label]]
-    return measure(np.r_[data.y[kept], label], data.proba[rows], drawn * unit[rows])
+def _redraw(
+    measure: Measure, data: Predictions, n_resamples: int, rng: np.random.Generator
+) -> Iterator[float]:
+    """Measure the rows, with the labels of some units drawn from the probabilities.
+
+    The new labels should be as related as the real ones. So a row draws with its
+    unit's random number as often as their correlation asks, and else with its own.
+    """
+    y, proba, weight, unit, *_ = data
+    n_units, totals = unit.max() + 1, np.bincount(unit, weight)
+    effect = design_effect(centred(forecasts_of(data, "auto")[0]))
+    correlation = (effect - 1) / max(totals @ totals / (weight @ weight) - 1, 1e-9)
+    cumulative = proba.cumsum(axis=1)
+    for _ in range(n_resamples):
+        is_shared = rng.random(len(y)) ** 2 < correlation
+        chance = np.where(is_shared, rng.random(n_units)[unit], rng.random(len(y)))
+        drawn = (cumulative < chance[:, None] * cumulative[:, -1:]).sum(axis=1)
+        is_redrawn = (rng.random(n_units) < _REDRAWN_SHARE)[unit]
+        yield measure(np.where(is_redrawn, drawn, y), proba, weight)
 
 
 @validate_params(
@@ -171,6 +176,7 @@ def bootstrap_interval(
     *,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     confidence_level: float = 0.95,
     n_resamples: int = 999,
     random_state: Any = None,
@@ -178,8 +184,8 @@ def bootstrap_interval(
 ) -> BootstrapInterval:
     """Find a confidence interval for the value that a metric has on endless data.
 
-    The rows are resampled, and the percentile interval is shifted to have its median
-    at the estimate.
+    Whole units of related rows are resampled. The percentile interval is shifted to
+    have its median at the estimate, and widened as Student's is if the units are few.
 
     A calibration error is biased upwards, since noise alone opens gaps in its bins.
     Its interval therefore reaches further down, to 0 if noise can explain all of the
@@ -194,6 +200,7 @@ def bootstrap_interval(
         :func:`top_label_ece` or scikit-learn's ``log_loss``.
     %(predictions)s
     %(labels)s
+    %(groups)s
     confidence_level : float, default=0.95
         How often the interval should hold the true value.
     %(resamples)s
@@ -215,25 +222,27 @@ def bootstrap_interval(
     """
     check_sum = options.get("check_sum", True)
     data = read_predictions(y_true, y_proba, labels, sample_weight, check_sum)
-    warn_if_shares(data.weight)
+    data = data.with_units(y_true, groups)
     columns = np.arange(data.proba.shape[1])
 
     def measure(y: NDArray, proba: NDArray, weight: NDArray) -> float:
         scores = proba[:, 1] if len(columns) == 2 and check_sum else proba
         return float(metric(y, scores, labels=columns, sample_weight=weight, **options))
 
-    estimate, tail = (
-        measure(data.y, data.proba, data.weight),
-        (1 - confidence_level) / 2,
-    )
+    if not data.unit.any():
+        raise ValueError("An interval needs at least two rows or groups, got one.")
+    estimate = measure(data.y, data.proba, data.weight)
+    tail = (1 - confidence_level) / 2
+    factor = few_units_factor(data.unit, data.weight, confidence_level)
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     with quiet():
         values = np.array([_resample(measure, data, rng) for _ in range(n_resamples)])
-        below, above = np.quantile(values, [tail, 1 - tail]) - np.median(values)
+        ends = np.quantile(values, [tail, 1 - tail])
+        below, above = factor * (ends - np.median(values))
         low, high = estimate + below, estimate + above
         is_non_negative = min(estimate, values.min()) >= 0
         if is_non_negative and _is_calibration_error(measure, data):
-            mixed = np.array([_redraw(measure, data, rng) for _ in range(n_resamples)])
+            mixed = np.fromiter(_redraw(measure, data, n_resamples, rng), float)
             bias = (mixed.mean() - (1 - _REDRAWN_SHARE) * estimate) / _REDRAWN_SHARE
             bias = max(bias, values.mean() - estimate, 0)
             # With few events, resampling alone understates the spread.

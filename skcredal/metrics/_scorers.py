@@ -11,8 +11,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from .._meta.responses import classifier_proba
 from .._meta.unwrap import call_inner
+from .._meta.wrapper import check_order_of_columns
 from .._utils.numerics import at_labels
-from .._utils.validation import check_labels, is_text
+from .._utils.validation import check_labels, is_text, relative_weights
 from ..credal._decision import check_costs
 from ..credal._predict import RULES, cheapest_actions, predict_set
 from ._calibration import (
@@ -22,7 +23,7 @@ from ._calibration import (
     top_label_ece,
 )
 from ._credal import accuracy_rejection_curve, ood_scores, predict_labels, set_accuracy
-from ._inputs import read_columns, read_predictions, read_truth
+from ._inputs import read_columns, read_predictions
 from ._ranking import KINDS, MEASURES, uncertainty_of
 from ._report import brier_score_of, log_loss_of
 
@@ -49,14 +50,10 @@ def _negated(
     return -metric(y, proba, labels=labels, sample_weight=weight, **options)
 
 
-def _log_loss(
-    y: NDArray, proba: NDArray, *, labels: NDArray, sample_weight: Any
+def _loss(
+    loss: Callable, y: NDArray, proba: NDArray, labels: NDArray, sample_weight: Any
 ) -> float:
-    return log_loss_of(read_predictions(y, proba, labels, sample_weight))
-
-
-def _brier(y: NDArray, proba: NDArray, *, labels: NDArray, sample_weight: Any) -> float:
-    return brier_score_of(read_predictions(y, proba, labels, sample_weight))
+    return loss(read_predictions(y, proba, labels, sample_weight))
 
 
 def _set_score(utility: str, model: Any, X: Any, y: NDArray, weight: Any) -> float:
@@ -64,18 +61,22 @@ def _set_score(utility: str, model: Any, X: Any, y: NDArray, weight: Any) -> flo
     return set_accuracy(y, mask, labels=labels, sample_weight=weight, utility=utility)
 
 
-def _mean(values: NDArray, y: NDArray, weight: Any) -> float:
-    return float(np.average(values, weights=read_truth(y, len(values), weight, "X")[1]))
+def _mean(values: NDArray, weight: Any) -> float:
+    return float(np.average(values, weights=relative_weights(weight, len(values))))
+
+
+def _mean_at_labels(table: NDArray, classes: NDArray, y: NDArray, weight: Any) -> float:
+    rows = read_columns(y, table, classes, weight, name="X")
+    return _mean(at_labels(rows.proba, rows.y), rows.weight)
 
 
 def _set_coverage(model: Any, X: Any, y: NDArray, weight: Any) -> float:
     mask, labels = _with_unseen_classes(model, predict_set(model, X), y)
-    rows = read_columns(y, mask, labels, weight, "X")
-    return float(np.average(at_labels(rows.proba, rows.y), weights=rows.weight))
+    return _mean_at_labels(mask, labels, y, weight)
 
 
 def _set_efficiency(model: Any, X: Any, y: NDArray, weight: Any) -> float:
-    return 1 - _mean(predict_set(model, X).mean(axis=1), y, weight)
+    return 1 - _mean(predict_set(model, X).mean(axis=1), weight)
 
 
 def _is_answered(model: Any, X: Any) -> NDArray:
@@ -84,12 +85,11 @@ def _is_answered(model: Any, X: Any) -> NDArray:
 
 
 def _answered_share(model: Any, X: Any, y: NDArray, weight: Any) -> float:
-    return _mean(_is_answered(model, X), y, weight)
+    return _mean(_is_answered(model, X), weight)
 
 
 def _answered_precision(model: Any, X: Any, y: NDArray, weight: Any) -> float:
-    is_answered = _is_answered(model, X)
-    counts = is_answered * read_truth(y, len(is_answered), weight, "X")[1]
+    counts = _is_answered(model, X) * relative_weights(weight, len(y))
     if not counts.any():
         # A perfect score would make a search prefer the model that answers nothing.
         return np.nan
@@ -108,8 +108,7 @@ def _action_utility(
 ) -> float:
     action = cheapest_actions(model, X, costs, rule)
     table = check_costs(costs, len(model.classes_), model.classes_)
-    rows = read_columns(y, table[action], model.classes_, weight, "X")
-    return -float(np.average(at_labels(rows.proba, rows.y), weights=rows.weight))
+    return -_mean_at_labels(table[action], model.classes_, y, weight)
 
 
 def _rejection_score(
@@ -153,8 +152,8 @@ def _ood_score(
 
 
 _SCORERS: dict[str, Callable[..., float]] = {
-    "neg_log_loss": partial(_negated, _log_loss),
-    "neg_brier_score": partial(_negated, _brier),
+    "neg_log_loss": partial(_negated, partial(_loss, log_loss_of)),
+    "neg_brier_score": partial(_negated, partial(_loss, brier_score_of)),
     "neg_binary_ece": partial(_negated, binary_ece),
     "neg_top_label_ece": partial(_negated, top_label_ece),
     "neg_classwise_ece": partial(_negated, classwise_ece),
@@ -184,6 +183,7 @@ class _Scorer:
         y_true: ArrayLike,
         sample_weight: ArrayLike | None = None,
     ) -> float:
+        check_order_of_columns(estimator, X)
         y = check_labels(y_true, "y_true", warn_on_column=False)
         return _SCORERS[self.name](estimator, X, y, sample_weight, **self.options)
 

@@ -7,17 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 
-from .._meta.repeats import find_copies, row_identities
+from .._meta.units import find_units
 from .._utils.sklearn_compat import Interval, validate_params
-from .._utils.validation import check_labels, check_same_length
-from .._utils.warnings import without_repeats
+from .._utils.validation import check_labels, check_same_length, num_rows
 from ._bins import Forecasts, class_forecasts, forecasts_of
 from ._docs import fill_docstring
-from ._inputs import Predictions, column_classes, counted_rows, read_predictions
-from ._noise import event_weight_ratio, excess_pvalue, shift_to_rate
-from ._rule_search import RuleSearch
-from ._rules import Conditions
-from ._weights import is_frequency_table
+from ._inputs import Predictions, read_predictions
+from ._noise import design_effect, event_weight_ratio, excess_pvalue, shift_to_rate
+from ._rules import Conditions, RuleSearch
 
 # The search reads half of the rows, but no more than the larger of these two limits.
 _MAX_SEARCHED_ROWS = 25_000
@@ -36,80 +33,66 @@ class Segment(NamedTuple):
     sign: int
 
 
-def _events(data: Predictions, classes: NDArray) -> dict[str, Forecasts]:
+def _events(data: Predictions) -> dict[str, Forecasts]:
     """Return the events to examine, by the words that they add to a rule."""
-    if len(classes) == 2:
+    if len(data.classes) == 2:
         return {"": class_forecasts(data, 1)}
     frequent = np.argsort(-(data.weight @ data.proba), kind="stable")[:_MAX_CLASSES]
     return {" (top label)": forecasts_of(data, "top_label")[0]} | {
-        f" (class {classes[k]})": class_forecasts(data, k) for k in frequent
+        f" (class {data.classes[k]})": class_forecasts(data, k) for k in frequent
     }
-
-
-def _independent_observations(
-    data: Predictions, identity: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Return each row's number of observations, and the weight of one of them.
-
-    Copies of a row, written out or as a whole-number weight, are one observation:
-    counted apart, they would confirm on one side what was found on the other.
-    """
-    if is_frequency_table(identity, data.y, data.weight):
-        return data.weight, np.ones(len(data.y))
-    copies = find_copies(identity, data.y)
-    if copies is None:
-        return np.ones(len(data.y)), data.weight
-    count = np.zeros(len(copies))
-    count[np.unique(copies, return_index=True)[1]] = 1
-    return count, np.bincount(copies, data.weight)[copies]
 
 
 def _corrected(forecasts: Forecasts, rows: NDArray) -> Forecasts:
     """Return forecasts that are right on average in the given rows."""
-    probability, (part, outcome, weight, count) = (
-        forecasts.probability,
-        forecasts.take(rows),
-    )
-    if not weight.any():
+    part, outcome, weight, _ = forecasts.take(rows)
+    if not len(rows):
         return forecasts
     # Half an event of each kind keeps the rate off 0 and 1.
-    rate = (np.average(outcome, weights=weight) * count.sum() + 0.5) / (count.sum() + 1)
-    probability = probability.copy()
+    rate = (np.average(outcome, weights=weight) * len(rows) + 0.5) / (len(rows) + 1)
+    probability = forecasts.probability.copy()
     probability[rows] = shift_to_rate(part, rate, weight)
     return forecasts._replace(probability=probability)
 
 
-def _find(conditions: Conditions, events: list[Forecasts], n: int) -> list[Segment]:
-    """Find up to `n` segments in turn, each with the earlier ones corrected."""
-    weight, count = events[0].weight, events[0].n_observations
-    rows, every_row = np.flatnonzero(count), np.arange(len(count))
-    squares = weight**2 / np.maximum(count, 1)
+def _find(
+    conditions: Conditions, events: list[Forecasts], searched: NDArray, n: int
+) -> list[Segment]:
+    """Find up to `n` segments in turn, each with the earlier ones corrected.
+
+    Only the outcomes of the rows in the mask `searched` are read.
+    """
+    rows, every_row = np.flatnonzero(searched), np.arange(len(searched))
+    # Scaled by the design effect, each copy is a fraction of one row.
+    effect = design_effect(events[0].take(rows))
     segments: list[Segment] = []
     while len(segments) < n:
-        gap = np.column_stack([weight * (e.outcome - e.probability) for e in events])
-        variance = np.column_stack(
-            [squares * e.probability * (1 - e.probability) for e in events]
-        )
-        search = RuleSearch(conditions, rows, gap, variance, count)
+        gap = np.column_stack([e.residual() for e in events]) * searched[:, None]
+        variance = np.column_stack([w**2 * p * (1 - p) for p, _, w, _ in events])
+        search = RuleSearch(conditions, rows, gap / effect, variance / effect)
         best = search.best({segment.rule for segment in segments})
         if best is None:
             break
         inside = conditions.select(best.rule, every_row)
         sign = 1 if gap[inside, best.event].sum() > 0 else -1
         segments.append(Segment(best.rule, inside, best.event, sign))
-        events = [_corrected(forecasts, inside) for forecasts in events]
+        events = [
+            _corrected(forecasts, inside[searched[inside]]) for forecasts in events
+        ]
     return segments
 
 
-def _test(segments: list[Segment], events: list[Forecasts]) -> list[float]:
-    """Return two-sided p-values with Bonferroni's correction.
+def _test(
+    segments: list[Segment], events: list[Forecasts], unseen: NDArray
+) -> list[float]:
+    """Return two-sided p-values from the rows `unseen`, with Bonferroni's correction.
 
     A segment must also stand out once the clear ones before it are corrected. Otherwise
     any rule that overlaps a faulty segment would look like a finding of its own.
     """
     pvalues, corrected = [], events
     for _, rows, event, sign in segments:
-        rows = rows[events[0].n_observations[rows] > 0]
+        rows = rows[unseen[rows]]
         ratio = event_weight_ratio(events[event])
         tail = max(
             excess_pvalue(e[event].take(rows), sign, ratio) for e in (events, corrected)
@@ -136,15 +119,16 @@ def worst_segments(
     n: int = 5,
     labels: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     random_state: Any = None,
 ) -> dict[str, NDArray]:
     """Find the segments of a table in which the probabilities are most clearly wrong.
 
     Rules of up to three conditions are searched for on half of the rows, or fewer in a
-    very large table, and tested on the others. The p-values allow for the number of
-    segments: if the probabilities are right and the rows independent, the chance that
-    any is below 0.05 is at most 5%. Segments are returned even then, so read the
-    p-values first.
+    very large table, and tested on the others. Related rows stay on one side. The
+    p-values allow for the number of segments: if the probabilities are right and the
+    units independent, the chance that any is below 0.05 is at most 5%. Segments are
+    returned even then, so read the p-values first.
 
     With two classes, the frequency of the second is examined. With more, a rule ends
     with its event: that the top label is right, or one of the 30 likeliest classes.
@@ -158,11 +142,8 @@ def worst_segments(
         columns are searched.
     n : int, default=5
         The largest number of segments to return.
-    labels : array-like of shape (n_classes,), default=None
-        The class of each column of `y_proba`; by default the sorted labels of `y_true`.
-    sample_weight : array-like of shape (n_samples,), default=None
-        The weight of each row. A row and its copies are one observation, whatever they
-        weigh, unless the weights are the counts of a frequency table.
+    %(labels)s
+    %(groups)s
     random_state : int, RandomState instance or None, default=None
         The seed that divides the rows.
 
@@ -189,41 +170,31 @@ def worst_segments(
     >>> found["segment"][found["pvalue"] < 0.05].tolist()
     ['x1 > 6']
     """
-    y_true = check_labels(y_true, "y_true", warn_on_column=False)
-    with without_repeats():
-        data = read_predictions(y_true, y_proba, labels, sample_weight)
-        named = _events(data, column_classes(y_true, data.proba.shape[1], labels))
-    check_same_length(len(y_true), X, "X", of="y_true")
-    kept = counted_rows(sample_weight, len(y_true))
-    conditions = Conditions(X, kept)
+    data = read_predictions(y_true, y_proba, labels, sample_weight)
+    check_same_length(num_rows(y_true), X, "X", of="y_true")
+    data, conditions = data.with_units(y_true, groups), Conditions(X, data.row)
+    if groups is None:
+        # The columns can show related rows that the scores do not, and the reverse.
+        in_columns = find_units(X, check_labels(y_true, warn_on_column=False))[data.row]
+        distinct, unit = np.unique(in_columns, return_inverse=True)
+        if len(distinct) <= data.unit.max():
+            data = data._replace(unit=unit)
 
-    identity = row_identities({"X": row_identities(X)[kept], "proba": data.proba})
-    count, unit = _independent_observations(data, identity)
-    unit = unit / np.average(unit, weights=count)
+    n_units, named = data.unit.max() + 1, _events(data)
     most = max(_MAX_SEARCHED_ROWS, _MAX_SEARCHED_CELLS / conditions.n_columns)
-    share = min(0.5, most / np.count_nonzero(count))
-    # Copies draw no random numbers, so they are divided as weights would be.
-    searched, is_first = np.zeros(len(count)), count > 0
-    searched[is_first] = check_random_state(random_state).binomial(
-        count[is_first].astype(np.int64), share
-    )
-    to_search, to_test = (
-        [e._replace(weight=unit * part, n_observations=part) for e in named.values()]
-        for part in (searched, count - searched)
-    )
-    segments = _find(conditions, to_search, n)
-    pvalue = np.array(_test(segments, to_test))
-
+    turn = check_random_state(random_state).permutation(n_units)[data.unit]
+    searched = turn < n_units * min(0.5, most / len(turn))
     names, events = list(named), list(named.values())
+    segments = _find(conditions, events, searched, n)
+    pvalue = np.array(_test(segments, events, ~searched))
+
     inside = [events[segment.event].take(segment.rows) for segment in segments]
     rules = [conditions.describe(s.rule) + names[s.event] for s in segments]
     table = {
         "segment": np.array(rules, dtype=object),
         "n_rows": np.array([len(s.rows) for s in segments], dtype=np.intp),
-        "expected": np.array(
-            [np.average(f.probability, weights=f.weight) for f in inside]
-        ),
-        "observed": np.array([np.average(f.outcome, weights=f.weight) for f in inside]),
+        "expected": np.array([np.average(p, weights=w) for p, _, w, _ in inside]),
+        "observed": np.array([np.average(y, weights=w) for _, y, w, _ in inside]),
         "pvalue": pvalue,
     }
     order = np.argsort(pvalue, kind="stable")

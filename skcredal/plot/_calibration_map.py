@@ -4,26 +4,26 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from .._meta.unwrap import final_estimator
-from .._utils.probabilities import check_probabilities
-from ..calibration import GaussianProcessCalibration
+from ..calibration import BayesianBinning, GaussianProcessCalibration
 from ..calibration._core.base import BaseCalibrator
+from ..calibration._core.one_vs_rest import OneVsRestCalibrator
 from ._common import (
-    COLORS,
     GUIDE,
     Display,
     before_and_after,
     class_names,
     column_of,
+    fill_docstring,
     is_one_column,
     model_name,
     next_style,
     plain,
+    read_proba,
 )
-from ._docs import fill_docstring
-from ._map_curves import map_bin_edges, trace_map
 
 _MAX_POINTS = 5000
 _LATENT_INPUTS = {
@@ -31,6 +31,47 @@ _LATENT_INPUTS = {
     "logits": "Logit",
     "log_log": "-log(1 - log p)",
 }
+
+
+def _trace_map(calibrator: BaseCalibrator, column: int) -> tuple[NDArray, NDArray, Any]:
+    """Follow one class's probability from 0 to 1, with the rest shared equally.
+
+    Return the inputs, the outputs, and their lower and upper bounds or None.
+    """
+    n_classes, reader = len(calibrator.classes_), calibrator._reader_
+    before = np.unique(
+        np.r_[np.linspace(0, 1, 801)[1:-1], expit(np.linspace(-12, 12, 200))]
+    )
+    proba = np.outer(1 - before, np.ones(n_classes) / (n_classes - 1))
+    proba[:, column] = before
+    logits = np.log(proba)
+    logits -= logits.mean(axis=1, keepdims=True)
+    values = logits if reader.is_logits else proba
+    scores = reader.read(values, columns=calibrator.classes_)
+    if isinstance(calibrator, OneVsRestCalibrator):
+        after = calibrator._one_vs_rest(scores)
+    else:
+        after = calibrator._apply_map(scores)
+    if not calibrator._has_intervals:
+        return before, after[:, column], None
+    lower, upper = calibrator._apply_intervals(scores, after)
+    bounds = np.minimum(lower, after)[:, column], np.maximum(upper, after)[:, column]
+    return before, after[:, column], bounds
+
+
+def _bin_edges(calibrator: Any, column: int) -> NDArray:
+    """Return the edges of a binning method as probabilities; BBQ has no one set."""
+    if not hasattr(calibrator, "bin_edges_") or isinstance(calibrator, BayesianBinning):
+        return np.empty(0)
+    edges, n_classes = calibrator.bin_edges_, len(calibrator.classes_)
+    if isinstance(calibrator, OneVsRestCalibrator):
+        edges = edges[calibrator.map_index_[column if n_classes > 2 else 0]]
+    if getattr(calibrator, "_on_log_odds", True):
+        floor = np.exp(calibrator._reader_.log_floor) * calibrator._reader_.add_floor
+        edges = expit(edges) * (1 + n_classes * floor) - floor
+    if n_classes == 2 and not isinstance(calibrator, OneVsRestCalibrator):
+        return np.r_[1 - edges, edges]
+    return 1 - edges if n_classes == 2 and column == 0 else edges
 
 
 @fill_docstring
@@ -107,14 +148,8 @@ class CalibrationMapDisplay(Display):
         """
         ax = self._set_axes(ax)
         if self.reference is not None:
-            ax.plot(
-                self.x,
-                self.reference[1],
-                "--",
-                color=COLORS[-1],
-                linewidth=1,
-                label=plain(self.reference[0]),
-            )
+            name, values = self.reference
+            ax.plot(self.x, values, "k--", linewidth=1, label=plain(name))
         elif not any(line.get_label() == "Unchanged" for line in ax.lines):
             ax.plot([0, 1], [0, 1], label="Unchanged", **GUIDE)
         look = (
@@ -131,15 +166,8 @@ class CalibrationMapDisplay(Display):
         if self.interval is not None:
             ax.fill_between(self.x, *self.interval, label="Interval", **shade)
         if self.bin_edges is not None and len(self.bin_edges):
-            ax.vlines(
-                self.bin_edges,
-                0,
-                1,
-                color=style["color"],
-                alpha=0.3,
-                linewidth=0.6,
-                label="Bin edges",
-            )
+            faint = shade | {"alpha": 0.3, "linewidth": 0.6}
+            ax.vlines(self.bin_edges, 0, 1, label="Bin edges", **faint)
         xlabel, ylabel = self.axis_labels or ("Probability before", "Probability after")
         ax.set(xlabel=xlabel, ylabel=ylabel)
         ax.legend(loc="upper left", fontsize="small")
@@ -218,12 +246,12 @@ class CalibrationMapDisplay(Display):
             plain(f"Probability of class {model.classes_[column]}, before"),
             "Probability after",
         )
-        before, after, interval = trace_map(model, column)
+        before, after, interval = _trace_map(model, column)
         display = cls(
             before,
             after,
             name=name,
-            bin_edges=map_bin_edges(model, column),
+            bin_edges=_bin_edges(model, column),
             interval=interval,
             axis_labels=labels,
         )
@@ -264,17 +292,14 @@ class CalibrationMapDisplay(Display):
         CalibrationMapDisplay
             The display.
         """
-        x = check_probabilities(before, "before", check_sum=False)
-        y = check_probabilities(after, "after", check_sum=False)
+        x = read_proba(before, "before", labels, check_sum=False)
+        y = read_proba(after, "after", labels, check_sum=False)
         if x.shape != y.shape:
             raise ValueError(f"before has shape {x.shape}, but after has {y.shape}.")
         if pos_label is not None or x.shape[1] == 2:
-            x, y = (
-                full[:, 1]
-                if is_one_column(given)
-                else full[:, column_of(pos_label, class_names(labels, full.shape[1]))]
-                for given, full in ((before, x), (after, y))
-            )
+            classes = class_names(labels, x.shape[1])
+            x = x[:, 1 if is_one_column(before) else column_of(pos_label, classes)]
+            y = y[:, 1 if is_one_column(after) else column_of(pos_label, classes)]
         x, y = x.ravel(), y.ravel()
         if len(x) > _MAX_POINTS:
             # Most probabilities are tiny and would all land on one spot.

@@ -1,4 +1,4 @@
-"""Axes, colours and inputs that the displays share."""
+"""Axes, colours, inputs and parts of docstrings that the displays share."""
 
 from textwrap import fill
 from typing import Any
@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._meta.unwrap import final_estimator, unwrap
-from .._utils.probabilities import as_score_matrix
+from .._utils.docs import docstring_filler
+from .._utils.probabilities import as_score_matrix, check_probabilities
 from .._utils.validation import check_class_names, label_codes, to_float_array
 from ..credal import CredalSet
+from ..metrics._docs import PARTS as METRIC_PARTS
+from ..metrics._inputs import order_columns, score_names
 
 # The palette of Okabe and Ito, which colour-blind readers can tell apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -18,6 +21,19 @@ GUIDE = {"color": "0.45", "linestyle": ":", "linewidth": 1, "zorder": 1}
 # Characters in a line of a tick label, and of a legend entry or an axis label.
 _TICK_WIDTH = 36
 _LINE_WIDTH = 48
+
+_PARTS = {
+    "ax": """\
+ax : matplotlib.axes.Axes, default=None
+    The axes to draw on; by default those of a new figure.""",
+    "display": """\
+ax_ : matplotlib.axes.Axes
+    The axes.
+figure_ : matplotlib.figure.Figure
+    Their figure.""",
+}
+
+fill_docstring = docstring_filler(METRIC_PARTS | _PARTS)
 
 
 class Display:
@@ -113,6 +129,13 @@ def column_of(pos_label: Any, classes: NDArray) -> int:
     if pos_label is None:
         return len(classes) - 1
     return int(label_codes(np.array([pos_label]), classes, "pos_label")[0])
+
+
+def read_proba(proba: Any, name: str, labels: Any, check_sum: bool = True) -> NDArray:
+    """Check probabilities; columns named after `labels` are put in that order."""
+    table = check_probabilities(proba, name, check_sum=check_sum)
+    classes = class_names(labels, table.shape[1])
+    return order_columns(table, score_names(proba), classes)
 
 
 def is_one_column(proba: Any) -> bool:

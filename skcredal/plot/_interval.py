@@ -8,10 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_scalar
 
 from .._meta.responses import classifier_proba
-from .._utils.probabilities import check_probabilities
 from ..credal._predict import predict_credal_set
-from ._common import COLORS, Display, as_credal_set, class_names, row_label, rows_height
-from ._docs import fill_docstring
+from ._common import (
+    COLORS,
+    Display,
+    as_credal_set,
+    class_names,
+    fill_docstring,
+    read_proba,
+    row_label,
+    rows_height,
+)
 
 
 @fill_docstring
@@ -79,22 +86,10 @@ class CredalIntervalDisplay(Display):
             (~self.undominated, "Beaten", COLORS[4], 4),
         ):
             if rows.any():
-                ax.hlines(
-                    height[rows],
-                    self.lower[rows],
-                    self.upper[rows],
-                    color=color,
-                    linewidth=width,
-                    label=label,
-                )
+                ends = self.lower[rows], self.upper[rows]
+                ax.hlines(height[rows], *ends, color, linewidth=width, label=label)
         (self.points_,) = ax.plot(
-            self.proba,
-            height,
-            "o",
-            color="black",
-            markerfacecolor="white",
-            markersize=5,
-            label="Prediction",
+            self.proba, height, "ko", mfc="white", markersize=5, label="Prediction"
         )
         ax.set_yticks(height, names)
         ax.set(
@@ -174,7 +169,7 @@ class CredalIntervalDisplay(Display):
         proba = (
             sets.intersection_probability()
             if y_proba is None
-            else check_probabilities(y_proba, "y_proba")
+            else read_proba(y_proba, "y_proba", labels)
         )
         if proba.shape != sets.lower.shape:
             raise ValueError(

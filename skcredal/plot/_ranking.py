@@ -8,8 +8,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._meta.unwrap import final_estimator
 from ..calibration import CalibratorCV
-from ._common import COLORS, Display, plain, row_label, rows_height, split_axes
-from ._docs import fill_docstring
+from ._common import (
+    COLORS,
+    Display,
+    fill_docstring,
+    plain,
+    row_label,
+    rows_height,
+    split_axes,
+)
 
 
 @fill_docstring

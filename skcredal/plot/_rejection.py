@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike, NDArray
 
+from .._meta.wrapper import check_order_of_columns
 from ..metrics import accuracy_rejection_curve
 from ..metrics._credal import predict_labels
 from ..metrics._ranking import uncertainty_of
-from ._common import GUIDE, Display, model_name, next_style, plain
-from ._docs import fill_docstring
+from ._common import GUIDE, Display, fill_docstring, model_name, next_style, plain
 
 
 @fill_docstring
@@ -113,6 +113,7 @@ class RejectionCurveDisplay(Display):
         RejectionCurveDisplay
             The display.
         """
+        check_order_of_columns(estimator, X)
         score = uncertainty_of(uncertainty, measure, estimator, X)
         name = model_name(estimator, name)
         return cls.from_predictions(

@@ -7,15 +7,34 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._meta.responses import classifier_proba
+from .._meta.wrapper import check_order_of_columns
 from .._utils.sklearn_compat import Interval, StrOptions, validate_params
 from .._utils.warnings import without_repeats
 from ..metrics._bins import BIN_OPTIONS
-from ._common import COLORS, GUIDE, Display, model_name, next_style, plain
-from ._docs import fill_docstring
-from ._reliability_axes import count_axes, draw_counts, set_scale
-from ._reliability_curves import SCALES, Curve, make_curves, read_events, spans_around
+from ..metrics._inputs import as_text, named_models, read_predictions, score_names
+from ._common import (
+    COLORS,
+    GUIDE,
+    Display,
+    column_of,
+    fill_docstring,
+    is_one_column,
+    model_name,
+    next_style,
+    plain,
+)
+from ._reliability_parts import (
+    SCALES,
+    Curve,
+    count_axes,
+    draw_counts,
+    make_curves,
+    name_events,
+    set_scale,
+    spans_around,
+)
 
-_CROWDED = {"color": COLORS[0], "marker": "", "alpha": 0.3, "linewidth": 0.8}
+_FAINT = {"color": COLORS[0], "marker": "", "alpha": 0.3, "linewidth": 0.8}
 
 
 @fill_docstring
@@ -102,9 +121,7 @@ class ReliabilityDisplay(Display):
             look = {"markersize": 4, "label": plain(curve.name)}
             style = next_style(ax, **look | line_options)
             if len(curves) > len(COLORS):
-                style |= _CROWDED | {
-                    "label": None if index else f"{len(curves)} curves"
-                }
+                style |= _FAINT | {"label": None if index else f"{len(curves)} curves"}
                 curve = curve._replace(band=None)
             self._draw_curve(curve, style, ends)
             styles.append(style)
@@ -174,6 +191,7 @@ class ReliabilityDisplay(Display):
         ReliabilityDisplay
             The display.
         """
+        check_order_of_columns(estimator, X)
         proba, name = classifier_proba(estimator, X), model_name(estimator, name)
         return cls.from_predictions(
             y, proba, labels=estimator.classes_, name=name, **options
@@ -197,6 +215,7 @@ class ReliabilityDisplay(Display):
         *,
         labels: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         kind: str = "auto",
         pos_label: Any = None,
         n_bins: int = 15,
@@ -217,6 +236,7 @@ class ReliabilityDisplay(Display):
         y_proba : array-like of shape (n_samples, n_classes), or dict of them
             The probabilities of one model, or of several by name.
         %(labels)s
+        %(groups)s
         kind : {"auto", "top_label", "classwise", "binary"}, default="auto"
             One curve for the most probable class, one for each class, or one for
             `pos_label`. ``"auto"`` is the last if there are two classes or
@@ -242,10 +262,16 @@ class ReliabilityDisplay(Display):
         ReliabilityDisplay
             The display.
         """
+        models = {}
         with without_repeats():
-            events, event = read_events(
-                y_true, y_proba, name, labels, sample_weight, check_sum, kind, pos_label
-            )
+            for model, proba in named_models(y_proba, name).items():
+                data = read_predictions(y_true, proba, labels, sample_weight, check_sum)
+                is_named = set(score_names(proba)) & set(as_text(data.classes))
+                is_first = column_of(pos_label, data.classes) == 0
+                if is_first and is_one_column(proba) and not is_named:
+                    data = data._replace(proba=data.proba[:, ::-1])
+                models[model] = data.with_units(y_true, groups)
+        events, event = name_events(models, kind, pos_label)
         curves, spans = make_curves(events, n_bins, strategy, scale, band_level)
         display = cls(curves, event=event, scale=scale, bin_spans=spans)
         return display.plot(ax, **line_options)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
 from .._meta.responses import classifier_proba
+from .._meta.wrapper import check_order_of_columns
 from ..metrics import worst_segments
-from ._common import COLORS, Display, row_label, rows_height
-from ._docs import fill_docstring
+from ._common import COLORS, Display, fill_docstring, row_label, rows_height
 
 
 def _pvalue_text(pvalue: float) -> str:
@@ -134,6 +134,7 @@ class WorstSegmentsDisplay(Display):
         WorstSegmentsDisplay
             The display.
         """
+        check_order_of_columns(estimator, X)
         proba = classifier_proba(estimator, X)
         return cls.from_predictions(y, proba, X, labels=estimator.classes_, **options)
 
@@ -160,7 +161,7 @@ class WorstSegmentsDisplay(Display):
             The p-value below which a gap counts as confirmed.
         %(ax)s
         **options : dict
-            ``n``, ``labels``, ``sample_weight`` and ``random_state``, as in
+            ``n``, ``labels``, ``sample_weight``, ``groups`` and ``random_state``, as in
             :func:`skcredal.metrics.worst_segments`.
 
         Returns

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._meta.responses import classifier_proba
 from .._meta.unwrap import final_estimator, has_method
+from .._meta.wrapper import check_order_of_columns
 from .._utils.probabilities import check_probabilities
 from ..calibration._core.base import BaseCalibrator
 from ..credal import CredalSet
@@ -19,9 +20,10 @@ from ._common import (
     as_credal_set,
     before_and_after,
     class_names,
+    fill_docstring,
+    read_proba,
     row_label,
 )
-from ._docs import fill_docstring
 
 _CORNERS = np.array([[0, 0], [1, 0], [0.5, np.sqrt(0.75)]])
 # In this order of filling the classes, successive vertices are neighbours.
@@ -173,6 +175,7 @@ class SimplexDisplay(Display):
         SimplexDisplay
             The display.
         """
+        check_order_of_columns(estimator, X)
         before, sets = None, None
         if isinstance(final_estimator(estimator), BaseCalibrator):
             before, proba = before_and_after(estimator, X)
@@ -215,6 +218,6 @@ class SimplexDisplay(Display):
         if isinstance(predictions, CredalSet) or np.ndim(predictions) == 3:
             sets = as_credal_set(predictions)
             predictions = sets.intersection_probability()
-        starts = None if before is None else check_probabilities(before, "before")
-        proba = check_probabilities(predictions, "predictions")
+        starts = None if before is None else read_proba(before, "before", labels)
+        proba = read_proba(predictions, "predictions", labels)
         return cls(proba, credal_set=sets, before=starts, labels=labels).plot(ax)

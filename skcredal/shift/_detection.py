@@ -1,5 +1,7 @@
 """Testing whether scores have moved, and whether new class frequencies explain it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,19 +12,23 @@ from scipy.special import fdtrc
 from scipy.stats import rankdata
 from sklearn.utils import check_random_state
 
+from .._meta.hashing import hash_rows
+from .._meta.units import find_units
 from .._utils.mixture import mixture_weights
 from .._utils.numerics import round_off_noise
-from .._utils.probabilities import check_probabilities
-from .._utils.validation import (
-    check_labels,
-    check_same_length,
-    describe_classes,
-    label_codes,
-)
+from .._utils.probabilities import as_score_matrix, check_probabilities, normalize_rows
+from .._utils.validation import describe_classes
 from .._utils.warnings import warn
-from ..metrics._inputs import column_classes
+from ..metrics._inputs import (
+    as_text,
+    order_columns,
+    read_columns,
+    score_names,
+)
 
-_N_PERMUTATIONS = 1999
+_N_DRAWS = 1999
+# A sample's units are dealt to at most so many blocks, which are independent too.
+_MOST_BLOCKS = 250
 # The rows that favour one class are binned by confidence. A bin should hold about so
 # many rows of the smaller sample.
 _ROWS_PER_BIN = 15
@@ -48,11 +54,14 @@ def shift_test(
     proba_new: ArrayLike,
     *,
     labels: ArrayLike | None = None,
+    groups_reference: ArrayLike | None = None,
+    groups_new: ArrayLike | None = None,
     random_state: Any = None,
 ) -> ShiftTest:
-    """Test whether new rows score differently, and whether adjusting would be right.
+    """Test whether new rows score differently, and if new class shares could do it.
 
-    The new rows need no labels, and the probabilities need not be calibrated.
+    The new rows need no labels, and the probabilities need not be calibrated. With many
+    rows even a harmless change is significant; :func:`monitor` measures the harm.
 
     Parameters
     ----------
@@ -64,24 +73,32 @@ def shift_test(
         The same model's probabilities for the new rows.
     labels : array-like of shape (n_classes,), default=None
         The class of each column, in the order given. By default, the sorted labels of
-        `y_reference`, which must then hold every class.
+        `y_reference`. Columns that are named after the classes are read by name.
+    groups_reference, groups_new : array-like, default=None
+        What related rows of each sample share, such as a customer or a day. The rows
+        of one group count as one unit of evidence. By default, evident copies and
+        related neighbours do.
     random_state : int, RandomState instance or None, default=None
-        The seed of the permutations.
+        The seed of the draws.
 
     Returns
     -------
     ShiftTest
         The named tuple ``(pvalue, pvalue_beyond_prior, prior)``. A small `pvalue` says
         that the scores have moved. If `pvalue_beyond_prior` is small too, new class
-        frequencies alone do not explain that, so do not adjust to them. Otherwise
-        `prior` estimates them, in the order of the columns.
+        frequencies alone do not explain that. A large one is no proof that they do,
+        and no reason to adjust. `prior` has the frequencies that come closest, in the
+        order of `labels`, or else of the reference's columns.
 
     Notes
     -----
-    Rows are binned by the class that they favour and by their confidence in it.
+    Rows are binned by the class that they favour and by their confidence in it. If one
+    sample was saved with fewer digits, the other is first rounded in the same way.
     `pvalue` is that of a permutation test on these bins, which is exact for independent
     rows, and at least 0.0005. `pvalue_beyond_prior` is that of an approximate
     chi-squared test of whether the new counts are a mixture of the reference classes'.
+    For related rows both use a wild cluster bootstrap, which assumes independent units
+    and needs six or more in each sample to reach 0.05.
 
     Only the scores are seen. A change in the labels alone goes unnoticed, and so does
     one in features that the model ignores. A drift that makes one class score like
@@ -112,10 +129,25 @@ def shift_test(
             f"shift_test takes at most {_MOST_CLASSES} classes, got {n_classes}. Merge "
             "related classes by adding their probabilities."
         )
-    truth = check_labels(y_reference, "y_reference", warn_on_column=False)
-    check_same_length(len(old), truth, "y_reference", of="proba_reference")
-    classes = column_classes(truth, n_classes, labels)
-    y = label_codes(truth, classes, "y_reference")
+    data = read_columns(
+        y_reference,
+        old,
+        labels,
+        None,
+        proba_reference,
+        "proba_reference",
+        "y_reference",
+    ).with_units(y_reference, groups_reference)
+    y, classes = data.y, data.classes
+    # New columns are matched to the reference's by name, and else by position.
+    names, new_names = score_names(proba_reference), score_names(proba_new)
+    column = order_columns(np.arange(n_classes)[None], names, classes)[0]
+    old, new = _round_alike(proba_reference, proba_new)
+    if set(new_names) & set(as_text(classes)):
+        new = order_columns(new, new_names, classes)
+    else:
+        new = order_columns(new, new_names, names)[:, column]
+    old = old[:, column]
     is_known = np.bincount(y, minlength=n_classes) > 0
     if not is_known.all():
         warn(
@@ -126,25 +158,107 @@ def shift_test(
 
     pooled = np.vstack([old, new])
     bins, confidence = _bin_rows(pooled, min(len(old), len(new)))
-    new_counts = np.bincount(bins[len(old) :], minlength=len(confidence))
-    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    members = sparse.csr_array((np.ones(len(bins)), (bins, np.arange(len(bins)))))
-    mass = members @ pooled
-    pvalue = _permutation_pvalue(np.bincount(bins), mass, confidence, new_counts, rng)
-
-    table = np.zeros((n_classes, len(confidence)))
-    np.add.at(table, (y, bins[: len(old)]), 1)
-    if len(confidence) <= is_known.sum():
+    n_bins, (old_bins, new_bins) = len(confidence), np.split(bins, [len(old)])
+    if n_bins <= is_known.sum():
         warn(
             "These probabilities take so few values that a new prior explains almost "
             "any change, so pvalue_beyond_prior says little. Use finer scores."
         )
-    prior = np.zeros(n_classes)
-    table = table[is_known]
+    prior, y = np.zeros(n_classes), (np.cumsum(is_known) - 1)[y]
+    table, new_counts = _count(y, old_bins, n_bins), np.bincount(new_bins, None, n_bins)
+    mass = sparse.csr_array((np.ones(len(bins)), (bins, np.arange(len(bins))))) @ pooled
     prior[is_known], shares = _fit_mixture(table, mass.T[is_known] + 1e-9, new_counts)
-    beyond = _mixture_pvalue(table, new_counts, prior[is_known], shares, confidence)
+    mixture = _Mixture(table, new_counts, prior[is_known], shares, confidence)
+    beyond = mixture.pvalue()
+
+    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    sizes, share = np.bincount(bins), len(new) / len(bins)
+    in_scores = _find_units(old, new, old_bins, groups_reference)
+    units = (
+        min(data.unit, in_scores, key=np.max),
+        _find_units(new, old, new_bins, groups_new),
+    )
+    if all(unit.max() + 1 == len(unit) for unit in units):
+        # These are the counts that shuffling the rows between the samples would give.
+        drawn = rng.multivariate_hypergeometric(sizes, len(new), size=_N_DRAWS)
+        excess = np.vstack([new_counts, drawn]) - sizes * share
+    else:
+        old_block, new_block = (
+            rng.permutation(u.max() + 1)[u] % _MOST_BLOCKS for u in units
+        )
+        new_blocks = _count(new_block, new_bins, n_bins)
+        terms = np.vstack(
+            [-share * _count(old_block, old_bins, n_bins), (1 - share) * new_blocks]
+        )
+        excess = _flip_signs(
+            terms - np.outer(terms.sum(axis=1), sizes / len(bins)), rng
+        )
+        beyond = max(
+            beyond, mixture.block_pvalue(y, old_bins, old_block, new_blocks, rng)
+        )
+    pvalue = _moved_pvalue(excess, sizes, mass, confidence)
+    if labels is None and len(names) > 1:
+        prior = prior[np.argsort(column)]
     # Scores that have not moved cannot have moved beyond the prior.
     return ShiftTest(pvalue, max(pvalue, beyond), prior)
+
+
+def _count(rows: NDArray, columns: NDArray, width: int, weight: Any = None) -> NDArray:
+    """Cross-tabulate two arrays of codes, the second of which stay below `width`."""
+    size = (rows.max() + 1) * width
+    return np.bincount(rows * width + columns, weight, size).reshape(-1, width)
+
+
+def _to_digits(values: NDArray, digits: int, base: float) -> NDArray:
+    """Round to so many significant digits."""
+    exponent = np.floor(np.log(np.maximum(values, 1e-200)) / np.log(base))
+    step = base ** (exponent + 1 - digits)
+    return np.round(values / step) * step
+
+
+def _round_alike(*samples: Any) -> list[NDArray]:
+    """Return checked samples of probabilities, each rounded as the others were.
+
+    Otherwise a value that many rows of one sample share would fall wholly on one side
+    of a bin's edge, where the other sample's rows are divided.
+    """
+    saved = [as_score_matrix(sample, "proba").astype(np.float64) for sample in samples]
+    width = min(table.shape[1] for table in saved)
+    tables = saved = [table[:, -width:] for table in saved]
+    # Some decimals or significant digits; bfloat16; float16.
+    roundings: list[Callable] = [
+        *(partial(np.round, decimals=n) for n in range(1, 6)),
+        *(partial(_to_digits, digits=n, base=10.0) for n in range(1, 6)),
+        partial(_to_digits, digits=8, base=2.0),
+        np.float16,
+    ]
+    for table in saved:
+        for rounding in roundings:
+            if all(np.allclose(rounding(p), p, 2e-7, 0) for p in (table[:9], table)):
+                tables = [rounding(each).astype(np.float64) for each in tables]
+                break
+    # The floor keeps a row that was rounded to all zeros.
+    return [
+        normalize_rows(np.maximum(t.astype(np.float32), 1e-38, dtype=float))
+        for t in tables
+    ]
+
+
+def _find_units(own: NDArray, other: NDArray, bins: NDArray, groups: Any) -> NDArray:
+    """Return the unit of each of a sample's `own` rows, whose `bins` serve as labels.
+
+    Those cannot tell copies from rows that tie by chance. But chance ties are as common
+    with the `other` sample as within this one.
+    """
+    hashes = hash_rows(np.vstack([own, other]))
+    value = np.unique(hashes, return_inverse=True)[1]
+    here, there = (
+        np.bincount(v, None, len(value)) for v in np.split(value, [len(own)])
+    )
+    has_copies = here @ (here - 1) / len(own) > 2 * here @ there / len(other)
+    # Sorted by their hashes, the next set of copies lies in a random bin.
+    scores = hashes[: len(own), None] if has_copies else None
+    return find_units(scores, bins, groups)
 
 
 def _bin_rows(proba: NDArray, n_smaller: int) -> tuple[NDArray, NDArray]:
@@ -167,33 +281,33 @@ def _bin_rows(proba: NDArray, n_smaller: int) -> tuple[NDArray, NDArray]:
     return bins, np.bincount(bins, rank - 0.5) / np.bincount(bins)
 
 
-def _permutation_pvalue(
-    sizes: NDArray,
-    mass: NDArray,
-    confidence: NDArray,
-    new_counts: NDArray,
-    rng: np.random.Generator,
-) -> float:
-    """Test for a change in any bin, in the mean probabilities, or in confidence.
+def _flip_signs(terms: NDArray, rng: np.random.Generator) -> NDArray:
+    """Return the sum of the rows of `terms`, and below it sums under random signs."""
+    signs = rng.choice([-1.0, 1.0], (_N_DRAWS + 1, len(terms)))
+    signs[0] = 1
+    return signs @ terms
 
-    `mass` holds the sum of the probabilities in each bin.
-    """
-    n_new = new_counts.sum()
-    # These are the counts that shuffling the rows between the samples would give.
-    drawn = rng.multivariate_hypergeometric(sizes, n_new, size=_N_PERMUTATIONS)
-    excess = np.vstack([new_counts, drawn]) - sizes * n_new / sizes.sum()
-    means = mass / sizes[:, None] - mass.sum(axis=0) / sizes.sum()
-    means /= np.sqrt(sizes @ means**2) + 1e-9
-    statistics = np.sqrt(
-        [
-            excess**2 @ (1 / sizes),
-            ((excess @ means) ** 2).sum(axis=1),
-            (excess @ confidence) ** 2,
-        ]
-    )
+
+def _joint_pvalue(*squares: NDArray) -> float:
+    """Test by the largest of some statistics, each the real value and then draws."""
+    statistics = np.sqrt(squares)
     statistics -= statistics.mean(axis=1, keepdims=True)
     largest = (statistics / (statistics.std(axis=1, keepdims=True) + 1e-6)).max(axis=0)
     return float(np.mean(largest >= largest[0] - 1e-6))
+
+
+def _moved_pvalue(
+    excess: NDArray, sizes: NDArray, mass: NDArray, confidence: NDArray
+) -> float:
+    """Test for a change in any bin, in the mean probabilities, or in confidence.
+
+    `excess` is how many more new rows each bin holds than expected: first in fact, and
+    then by chance. The others are each bin's rows, summed probabilities and mean rank.
+    """
+    means = mass / sizes[:, None] - mass.sum(axis=0) / sizes.sum()
+    means /= np.sqrt(sizes @ means**2) + 1e-9
+    in_means = ((excess @ means) ** 2).sum(axis=1)
+    return _joint_pvalue(excess**2 @ (1 / sizes), in_means, (excess @ confidence) ** 2)
 
 
 def _fit_mixture(
@@ -201,8 +315,9 @@ def _fit_mixture(
 ) -> tuple[NDArray, NDArray]:
     """Return the new prior, and each class's bin shares given both samples.
 
-    The prior is fitted first. Fitted together with the shares, a class of few reference
-    rows would take over all new rows that are unexplained.
+    `table` counts the reference rows by class and bin, and `implied` is that table as
+    the probabilities expect it. The prior is fitted first. Fitted together with the
+    shares, a class of few reference rows would take over all unexplained new rows.
     """
     # One pseudo-row a class, spread as its probability is, leaves no bin impossible.
     shares = table + implied / implied.sum(axis=1, keepdims=True)
@@ -216,38 +331,66 @@ def _fit_mixture(
     return prior, shares
 
 
-def _mixture_pvalue(
-    table: NDArray,
-    new_counts: NDArray,
-    prior: NDArray,
-    shares: NDArray,
-    confidence: NDArray,
-) -> float:
-    """Test whether the new counts are a mixture of the rows of the reference's table.
+class _Mixture:
+    """The mixture of the reference classes' bins that is closest to the new counts.
 
+    The arguments are those of `_fit_mixture`, its results, and each bin's mean rank.
     The variance allows for the noise of both samples. Taking it from the pooled shares,
     as Pearson's test does, keeps the test's size when a class has few reference rows.
     """
-    class_sizes, n_new = table.sum(axis=1), new_counts.sum()
-    noise = prior**2 / class_sizes
-    scale = np.sqrt((prior / n_new + noise) @ shares + 1e-30)
-    components = (table / class_sizes[:, None] / scale).T
-    target = new_counts / n_new / scale
-    weights = nnls(components, target, maxiter=30 * len(table))[0]
-    residual = target - components @ weights
 
-    # A class that the fit holds at 0 uses up no degree of freedom.
-    basis = np.linalg.qr(components[:, weights > 0])[0]
-    n_free = len(target) - basis.shape[1]
-    if n_free == 0:
-        return 1.0
-    # As in Welch's test, a variance that rests on few rows widens the tails.
-    n_rows = (noise.sum() + 1 / n_new) ** 2 / (noise**2 / class_sizes).sum()
-    pvalue = fdtrc(n_free, n_rows, residual @ residual / n_free)
-    # A fall in confidence is spread over all classes, and the sum would dilute it.
-    direction = confidence * scale
-    direction -= basis @ (basis.T @ direction)
-    if n_free > 1 and (length := np.linalg.norm(direction)) > 1e-12:
-        along = (direction @ residual / length) ** 2
-        pvalue = 2 * min(pvalue, fdtrc(1, n_rows, along))
-    return float(min(pvalue, 1))
+    def __init__(
+        self,
+        table: NDArray,
+        new_counts: NDArray,
+        prior: NDArray,
+        shares: NDArray,
+        confidence: NDArray,
+    ) -> None:
+        self.sizes, self.shares, n_new = table.sum(axis=1), shares, new_counts.sum()
+        noise = prior**2 / self.sizes
+        self.scale = np.sqrt((prior / n_new + noise) @ shares + 1e-30)
+        # As in Welch's test, a variance that rests on few rows widens the tails.
+        self.n_rows = (noise.sum() + 1 / n_new) ** 2 / (noise**2 / self.sizes).sum()
+        components = (table / self.sizes[:, None] / self.scale).T
+        target = new_counts / n_new / self.scale
+        self.weights = nnls(components, target, maxiter=30 * len(table))[0]
+        self.residual = target - components @ self.weights
+        # A class that the fit holds at 0 uses up no degree of freedom.
+        self.basis = np.linalg.qr(components[:, self.weights > 0])[0]
+        # A fall in confidence is spread over all classes, and a sum would dilute it.
+        self.direction = self._unexplained(confidence * self.scale)
+
+    def _unexplained(self, values: NDArray) -> NDArray:
+        return values - values @ self.basis @ self.basis.T
+
+    def pvalue(self) -> float:
+        """Test the residual by its length and its direction, for independent rows."""
+        n_free = len(self.residual) - self.basis.shape[1]
+        if n_free == 0:
+            return 1.0
+        pvalue = fdtrc(n_free, self.n_rows, self.residual @ self.residual / n_free)
+        if n_free > 1 and (length := np.linalg.norm(self.direction)) > 1e-12:
+            along = (self.direction @ self.residual / length) ** 2
+            pvalue = 2 * min(pvalue, fdtrc(1, self.n_rows, along))
+        return float(min(pvalue, 1))
+
+    def block_pvalue(
+        self,
+        y: NDArray,
+        bins: NDArray,
+        block: NDArray,
+        new: NDArray,
+        rng: np.random.Generator,
+    ) -> float:
+        """Test the residual as a sum of one term a block, whose signs are flipped.
+
+        `y`, `bins` and `block` are those of each reference row, and `new` counts each
+        new block's rows in each bin.
+        """
+        weight = (self.weights / self.sizes)[y]
+        old = _count(block, y, len(self.sizes), weight) @ self.shares
+        old -= _count(block, bins, len(self.scale), weight)
+        new = (new - np.outer(new.sum(axis=1), self.weights @ self.shares)) / new.sum()
+        drawn = _flip_signs(self._unexplained(np.vstack([old, new]) / self.scale), rng)
+        return _joint_pvalue((drawn**2).sum(axis=1), (drawn @ self.direction) ** 2)

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -120,23 +121,14 @@ def test_brier_parts_and_report_equal_scikit_learn(seed, K):
     assert_allclose(list(row.values())[:4], expected)
 
 
-@pytest.mark.parametrize("weight", [1, 3])
-def test_calibration_test_holds_its_level_and_has_power(weight):
+def test_calibration_test_holds_its_level_and_has_power():
     rng = np.random.default_rng(0)
 
     def pvalue(temperature):
         p = rng.uniform(size=150)
-        hits = rng.binomial(weight, p)
-        stated = p ** (1 / temperature)
-        y, counts = np.repeat([1, 0], 150), np.r_[hits, weight - hits]
-        return metrics.calibration_test(
-            y,
-            np.r_[stated, stated],
-            sample_weight=counts,
-            kind="binary",
-            n_resamples=49,
-            random_state=rng.integers(999),
-        ).pvalue
+        y, stated = rng.random(150) < p, p ** (1 / temperature)
+        seed = rng.integers(999)
+        return metrics.calibration_test(y, stated, n_resamples=49, random_state=seed)[1]
 
     assert 0.1 < np.mean([pvalue(1) <= 0.2 for _ in range(150)]) < 0.3
     assert pvalue(4) == 0.02
@@ -196,6 +188,16 @@ def test_same_result_as_clean_input(measure):
             {},
         ),
         (pl.Series(names[Y]), pl.DataFrame(P), {}),
+        (
+            pa.chunked_array([names[Y]]).dictionary_encode(),
+            pa.table({"a": P[:, 0], "b": P[:, 1]}),
+            {"sample_weight": pa.array([3] * 80)},
+        ),
+        (
+            pd.Series(Y, dtype="int8[pyarrow]"),
+            pd.DataFrame(P, dtype="double[pyarrow]"),
+            {},
+        ),
         (torch.tensor(Y), torch.tensor(P, requires_grad=True), {}),
         (Y, P * 1.00002, {}),
     ]:
@@ -204,10 +206,10 @@ def test_same_result_as_clean_input(measure):
         assert_allclose(measure(names[Y], P[:, ::-1], labels=["yes", "no"]), expected)
     half = torch.tensor(P).bfloat16()
     assert_allclose(measure(Y, half), measure(Y, half.float().numpy()))
-    weight = np.arange(80) % 3
+    (proba, y), weight = make_proba(600, 2), np.arange(600) % 3
     assert_allclose(
-        measure(Y, P, sample_weight=weight),
-        measure(Y.repeat(weight), P.repeat(weight, axis=0)),
+        measure(y, proba, sample_weight=weight),
+        measure(y.repeat(weight), proba.repeat(weight, axis=0)),
     )
     assert np.isfinite(measure(np.full(3, "no"), [0, 1, 1e-320], labels=names)).all()
 
@@ -254,14 +256,40 @@ def test_numerals_stored_as_text_warn_once(measure, recwarn):
 
 
 @every_measure
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_columns_named_in_another_order_warn(measure, frame, recwarn):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_columns_are_read_by_name(measure, frame):
     y, proba = np.array(["no", "yes"])[Y], frame({"yes": P[:, 1], "no": P[:, 0]})
-    measure(y, proba, labels=["yes", "no"])
-    measure(Y, pd.DataFrame(P[:, ::-1]), labels=[1, 0])
-    assert not recwarn
-    measure(y, proba)
-    assert ["by position" in str(warning.message) for warning in recwarn] == [True]
+    for found in (
+        measure(y, proba),
+        measure(y, proba, labels=["no", "yes"]),
+        measure(y, frame({"no": P[:, 0]})),
+        measure(1.0 * Y, frame({"1": P[:, 1], "0": P[:, 0]})),
+    ):
+        assert_allclose(found, measure(Y, P))
+    no = Y == 0
+    assert_allclose(
+        measure(y[no], frame({"yes": P[no, 1], "no": P[no, 0]})),
+        measure(Y[no], P[no], labels=[0, 1]),
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.permutations(range(12)))
+def test_any_order_of_named_columns(order):
+    proba, y = make_proba(200, 12)
+    frame = pd.DataFrame(proba, columns=np.arange(1, 13)).iloc[:, order]
+    for labels in (y + 1, (y + 1).astype(str)):
+        assert metrics.classwise_ece(labels, frame) == pytest.approx(
+            metrics.classwise_ece(y, proba)
+        )
+        assert metrics.set_accuracy(labels, frame > 0.1) == pytest.approx(
+            metrics.set_accuracy(y, proba > 0.1)
+        )
+    # A frame's default header names nothing.
+    assert metrics.top_label_ece(
+        y, pd.DataFrame(proba[:, order]), labels=order
+    ) == pytest.approx(metrics.top_label_ece(y, proba))
 
 
 def test_messages_stay_short_with_many_classes():
@@ -282,8 +310,6 @@ def test_options():
     )
     with pytest.warns(UserWarning, match="Most probabilities are distinct"):
         metrics.top_label_ece(Y, P, strategy="unique")
-    with pytest.warns(UserWarning, match="Weights are counts"):
-        metrics.calibration_test(Y, P, sample_weight=np.full(80, 0.01), n_resamples=2)
     for options, message in [
         ({"strategy": "x"}, "'quantile'"),
         ({"n_bins": 0}, r"\[1, inf"),
@@ -343,3 +369,11 @@ def test_bad_scorer_fails_at_once():
         metrics.get_scorer("neg_top_label_ece", n_bins=0)
     with pytest.raises(TypeError, match="bins"):
         metrics.get_scorer("ood_auroc", bins=3)
+
+
+def test_a_scorer_refuses_reordered_columns():
+    lightgbm = pytest.importorskip("lightgbm")
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    model = lightgbm.LGBMClassifier(n_estimators=2, n_jobs=1, verbose=-1).fit(X, y)
+    with pytest.raises(ValueError, match="another order"):
+        metrics.get_scorer("neg_log_loss")(model, X.iloc[:, ::-1], y)

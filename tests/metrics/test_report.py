@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
@@ -58,6 +59,8 @@ def test_each_segment_is_the_report_of_its_rows():
     assert list(table)[:3] == [("a", "east"), ("b", "east"), ("a", "north")]
     rows = np.flatnonzero(REGION == "north").repeat(weight[REGION == "north"])
     alone = numbers(Y[rows], P[rows] ** 2)["model"]
+    for end in INTERVAL:
+        assert table["b", "north"].pop(end) == pytest.approx(alone.pop(end), rel=0.01)
     assert table["b", "north"] == pytest.approx(alone | {"n_rows": 150})
 
 
@@ -70,6 +73,8 @@ def test_each_segment_is_the_report_of_its_rows():
         lambda values: pl.Series(values, dtype=pl.Categorical),
         lambda values: pd.Series(values, np.arange(600)[::-1], "string"),
         pd.Categorical,
+        lambda values: pa.chunked_array([values]).dictionary_encode(),
+        lambda values: pd.Series(values, dtype="string[pyarrow]"),
         lambda values: pd.DataFrame({"region": values}),
     ],
 )

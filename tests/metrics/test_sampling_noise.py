@@ -7,12 +7,16 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, softmax
-from sklearn.metrics import brier_score_loss
 
 from skcredal import metrics
 from skcredal.metrics._bins import Forecasts
 from skcredal.metrics._noise import excess_pvalue
+from tests.metrics.related import make_related
 from tests.scores import make_proba, make_weighted
+
+
+def brier(y, proba, *, labels, sample_weight):
+    return np.average((y - proba) ** 2, weights=sample_weight)
 
 
 def test_the_default_sees_a_base_rate_that_the_top_label_hides():
@@ -58,23 +62,72 @@ def test_the_test_keeps_its_size_and_power_under_weights(design):
     ],
     ids=["test", "bootstrap", "debias"],
 )
-def test_the_scale_of_survey_weights_does_not_matter(measure):
+def test_the_scale_of_weights_does_not_matter(measure):
     y, z, _ = make_weighted("survey", 300, 0)
-    for scale in (0.5, 1000, 1e25):
+    for scale in (1 / 300, 20, 1e25):
         weighted = measure(y, expit(3 * z), sample_weight=np.full(300, scale))
         assert_allclose(weighted, measure(y, expit(3 * z)))
 
 
-def test_large_counts_in_a_frequency_table_are_observations():
-    y, p, count = [1, 0, 1, 0], [0.2, 0.2, 0.6, 0.6], [2000, 8000, 6300, 3700]
-    test = metrics.calibration_test(y, p, sample_weight=count, random_state=0)
-    sd = np.sqrt(np.array([0.16, 0.24]) / 10_000)
-    assert test.pvalue == 0.001
-    assert_allclose(test.null_distribution.mean(), sd.mean() * np.sqrt(2 / np.pi), 0.1)
-    _, low, high = metrics.bootstrap_interval(
-        metrics.binary_ece, y, p, sample_weight=count, n_resamples=50, random_state=0
+RELATED = {
+    "copies": {"design": "copies"},
+    "rare copies": {"design": "copies", "offset": -4},
+    "customers": {"design": "customers"},
+    "days": {"design": "days"},
+}
+
+
+@pytest.mark.parametrize("options", RELATED.values(), ids=RELATED)
+def test_tests_and_intervals_keep_their_level_on_related_rows(options):
+    def errs(seed, shift=0):
+        y, z, groups = make_related(seed=seed, **options)
+        given = {"groups": None if options["design"] == "copies" else groups}
+        p, draws = expit(z + shift), {"n_resamples": 19, "random_state": seed}
+        row = metrics.calibration_report(y, p, output_dict=True, **given)["model"]
+        return (
+            metrics.calibration_test(y, p, **given, **draws).pvalue <= 0.1,
+            row["observed_over_expected_low"] > 1,
+            row["observed_over_expected_high"] < 1,
+        )
+
+    test, above, below = np.mean([errs(seed) for seed in range(50)], axis=0)
+    assert test <= 0.2
+    assert above + below <= 0.12
+    assert all(errs(seed, 2)[::2] == (True, True) for seed in range(3))
+
+
+def test_the_bootstrap_resamples_whole_groups():
+    y, z, groups = make_related("days", n_groups=60)
+    means = np.bincount(groups, (y - expit(z)) ** 2) / np.bincount(groups)
+    result = metrics.bootstrap_interval(
+        brier, y, expit(z), groups=groups, n_resamples=300, random_state=0
     )
-    assert 0.002 < low < 0.015 < high < 0.025
+    expected = stats.ttest_1samp(means, 0).confidence_interval()
+    assert_allclose(result[1:], expected, atol=0.1 * np.ptp(expected))
+    with pytest.raises(ValueError, match="two rows or groups"):
+        metrics.bootstrap_interval(brier, y, expit(z), groups=0 * y)
+
+
+@pytest.mark.parametrize("design", ["copies", "days"])
+def test_related_noise_is_not_taken_for_a_calibration_error(design):
+    lows = [
+        metrics.bootstrap_interval(
+            metrics.binary_ece, y, expit(z), groups=g, n_resamples=25, random_state=0
+        ).low
+        for y, z, g in (make_related(design, seed=seed) for seed in range(10))
+    ]
+    assert np.count_nonzero(lows) <= 1
+
+
+def test_groups_follow_their_rows_past_weights_of_zero():
+    y, z, groups = make_related("days")
+    kept = np.arange(len(y)) % 3 > 0
+    test = partial(metrics.calibration_test, n_resamples=9, random_state=0)
+    assert_allclose(
+        test(y, expit(z), groups=groups, sample_weight=kept)[2],
+        test(y[kept], expit(z[kept]), groups=groups[kept])[2],
+    )
+    assert test(y, expit(z + 3), groups=0 * y).pvalue == 1
 
 
 @pytest.mark.parametrize(
@@ -82,7 +135,7 @@ def test_large_counts_in_a_frequency_table_are_observations():
     [
         (metrics.binary_ece, 2, 0.12),
         (lambda *a, **k: metrics.top_label_ece(*a, norm="l2", **k), 3, 0.17),
-        (metrics.classwise_ece, 3, 0.08),
+        (metrics.classwise_ece, 3, 0.09),
     ],
     ids=["binary", "own function", "classwise"],
 )
@@ -111,10 +164,6 @@ def test_the_interval_of_a_loss_follows_survey_weights():
     y, z, weight = make_weighted("survey", 1000, 0)
     loss, share = (y - expit(z)) ** 2, weight / weight.sum()
     margin = 1.96 * np.linalg.norm(share * (loss - share @ loss))
-
-    def brier(y, proba, *, labels, sample_weight):
-        return brier_score_loss(y, proba, sample_weight=sample_weight)
-
     result = metrics.bootstrap_interval(
         brier, y, expit(z), sample_weight=weight, n_resamples=300, random_state=0
     )
@@ -128,4 +177,5 @@ def test_the_tail_of_a_segment_is_near_the_binomial_one(n, p, k):
     outcome, ones = np.arange(n) < k, np.ones(n)
     exact = stats.binom.sf(k - 1, n, p)
     for forecasts, sign in (((p * ones, outcome), 1), (((1 - p) * ones, ~outcome), -1)):
-        assert 0.8 < excess_pvalue(Forecasts(*forecasts, ones, ones), sign) / exact < 2
+        found = excess_pvalue(Forecasts(*forecasts, ones, np.arange(n)), sign)
+        assert 0.8 < found / exact < 2

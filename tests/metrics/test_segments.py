@@ -4,9 +4,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from skcredal.metrics import worst_segments
+from tests.metrics.related import make_related
 
 
 def make(n=6000, n_classes=2, seed=0, where=None, shift=1.5, offset=0.0):
@@ -120,34 +121,42 @@ def test_false_alarms_are_rare_if_one_class_was_subsampled(thinned):
     assert sum(alarms) <= 2
 
 
+@pytest.mark.parametrize("design", ["customers", "days"])
+def test_false_alarms_are_rare_within_groups(design):
+    def pvalue(seed, shift=0):
+        y, z, groups = make_related(design, seed=seed)
+        X = np.random.default_rng(seed).normal(size=(len(y), 2))[groups]
+        p = expit(z + shift * (X[:, 0] > -0.5))
+        found = worst_segments(y, p, X, n=1, groups=groups, random_state=seed)
+        return found["pvalue"][0]
+
+    assert np.mean([pvalue(seed) <= 0.1 for seed in range(30)]) <= 0.14
+    assert pvalue(0, shift=3) < 0.05
+
+
 def test_weights_act_as_repeated_and_dropped_rows():
     y, proba, X = make(1500, where="age > 55")
     X, weight = X[["age", "region"]], np.arange(1500) % 3
     rows = np.arange(1500).repeat(weight)
     weighted = worst_segments(y, proba, X, n=1, sample_weight=weight, random_state=0)
     repeated = worst_segments(y[rows], proba[rows], X.iloc[rows], n=1, random_state=0)
-    for key in ("expected", "observed", "pvalue"):
-        assert_allclose(weighted[key], repeated[key])
+    for key in ("expected", "observed"):
+        assert_allclose(weighted[key], repeated[key], 0.02)
+    assert_allclose(np.log(weighted["pvalue"]), np.log(repeated["pvalue"]), 0.2)
     assert (
         weighted["n_rows"][0] == (rows_of(weighted["segment"][0], X) * weight > 0).sum()
     )
 
 
-def test_discrete_columns_and_their_frequency_table():
+def test_equal_rows_of_discrete_columns_are_no_copies():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(
         {"sex": rng.choice(["f", "m"], 6000), "own": rng.random(6000) < 0.4}
     )
     y = rng.random(6000) < np.where((X["sex"] == "f") & X["own"], 0.5, 0.3)
-    table = X.assign(y=y).value_counts().reset_index()
-    for labels, frame, weight in (
-        (y, X, None),
-        (table["y"], table[[*X]], table["count"]),
-    ):
-        p = np.full(len(frame), 0.3)
-        found = worst_segments(labels, p, frame, sample_weight=weight, random_state=0)
-        assert found["segment"][0] == "sex = f and own = True"
-        assert found["pvalue"][0] < 1e-6
+    found = worst_segments(y, np.full(6000, 0.3), X, random_state=0)
+    assert found["segment"][0] == "sex = f and own = True"
+    assert found["pvalue"][0] < 1e-6
 
 
 def test_containers_and_dates():
