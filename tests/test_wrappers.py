@@ -1,18 +1,22 @@
 """What every wrapper owes the classifier inside it, however deep that sits."""
 
+import inspect
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
+from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_iris, make_classification
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
+    RandomForestClassifier,
     StackingClassifier,
     VotingClassifier,
 )
@@ -36,7 +40,7 @@ import skcredal as sc
 from skcredal.active import query
 from skcredal.calibration import from_json
 from skcredal.metrics import get_scorer
-from tests.estimators import build
+from tests.estimators import ESTIMATORS, build, name_of
 
 ROW = np.arange(120)
 Y = ROW % 2
@@ -301,3 +305,70 @@ def test_the_inner_measure_is_the_default():
 def test_a_decision_threshold_is_seen_through(cls):
     model = cls(sc.VennAbers(LogisticRegression(), cv=2)).fit(X, Y)
     assert_allclose(sc.predict_interval(model, X), model.estimator_.predict_interval(X))
+
+
+AROUND_A_CLASSIFIER = [
+    cls for cls in ESTIMATORS if "estimator" in inspect.signature(cls).parameters
+]
+
+
+@pytest.mark.parametrize("cls", AROUND_A_CLASSIFIER, ids=name_of)
+def test_reordered_columns_do_not_reach_lightgbm(cls):
+    frame = pd.DataFrame(X, columns=["peak load", "row"])
+    model = cls(LGBMClassifier(n_estimators=3, n_jobs=1, verbose=-1))
+    model.set_params(**({"cv": 2} if "cv" in model.get_params() else {})).fit(frame, Y)
+    assert model.feature_names_in_.tolist() == ["peak load", "row"]
+    methods = [m for m in dir(model) if m.startswith("predict") and hasattr(model, m)]
+    for method in methods:
+        getattr(model, method)(frame)
+        with pytest.raises(ValueError, match="same order"):
+            getattr(model, method)(frame[["row", "peak load"]])
+
+
+@pytest.mark.parametrize("cls", [sc.PlattScaling, sc.ConformalClassifier], ids=name_of)
+def test_a_frozen_model_gets_its_own_order_of_columns(cls):
+    frame = pd.DataFrame(X, columns=["peak load", "row"])
+    trees = LGBMClassifier(n_estimators=3, n_jobs=1, verbose=-1).fit(frame, Y)
+    with pytest.raises(ValueError, match="another order"):
+        cls(FrozenEstimator(trees)).fit(frame[["row", "peak load"]], Y)
+
+
+@pytest.mark.parametrize(
+    "cls",
+    [sc.PlattScaling, sc.ConformalClassifier, sc.AbstainingClassifier],
+    ids=name_of,
+)
+def test_a_frozen_model_on_its_training_rows_warns(cls):
+    rows, y = make_classification(1200, flip_y=0.2, random_state=0)
+    forest = RandomForestClassifier(30, random_state=0).fit(rows[:600], y[:600])
+    model = cls(FrozenEstimator(forest))
+    assert not messages(lambda: model.fit(rows[600:], y[600:]))
+    with pytest.warns(UserWarning, match="training rows"):
+        model.fit(rows[:600], y[:600])
+
+
+@pytest.mark.parametrize(
+    "outer",
+    [
+        sc.PlattScaling,
+        sc.Multicalibration,
+        sc.ConformalClassifier,
+        sc.AbstainingClassifier,
+    ],
+    ids=name_of,
+)
+@pytest.mark.parametrize(
+    ("inner", "method"),
+    [
+        (sc.ConformalClassifier, "predict_set"),
+        (sc.AbstainingClassifier, "predict_abstain"),
+        (sc.DistanceAwareClassifier, "predict_novelty"),
+    ],
+)
+def test_wrappers_forward_the_same_methods(outer, inner, method):
+    fitted = make_pipeline(inner(GaussianNB(), cv=2)).fit(X, Y)
+    model = outer(FrozenEstimator(fitted), cv=2).fit(X, Y)
+    if outer is not inner:
+        assert_array_equal(getattr(model, method)(X), getattr(fitted[-1], method)(X))
+        assert not hasattr(outer(GaussianNB()), method)
+    assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))

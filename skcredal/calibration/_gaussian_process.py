@@ -210,7 +210,7 @@ class GaussianProcessCalibration(BaseCalibrator):
         levels = [(1 - self.interval_level) / 2, (1 + self.interval_level) / 2]
         x, sample = (
             self._describe_inputs()(scores),
-            self._describe_samples(),
+            self._steps(self._describe_samples),
         )
         bounds = np.empty((2, *x.shape))
         for rows in row_chunks(len(x), 32 * self.draws_.shape[1] * x.shape[1]):

@@ -11,19 +11,17 @@ from sklearn.metrics import get_scorer as get_sklearn_scorer
 from .._utils.sklearn_compat import StrOptions
 from .._utils.warnings import warn
 from ..metrics import get_scorer, get_scorer_names
-from ._comparison.blend import blend_shares
 from ._comparison.candidates import check_candidates, default_candidates
-from ._comparison.contest import Contest
-from ._comparison.folds import MANY_SCORES, selection_folds
-from ._comparison.monotone import Probe, log_odds_limit, read_log_odds
-from ._comparison.results import HeldOut
+from ._comparison.cross_validation import CrossValidation
+from ._comparison.monotone import ScoreGrid, log_odds_limit, read_log_odds
+from ._comparison.results import PooledTrials, blend_shares
 from ._core.base import BaseCalibrator, chain_start
 from ._core.checks import NON_NEGATIVE, PROBABILITY, check_numbers
 from ._core.docs import fill_docstring
 from ._core.inner import InnerData
 from ._core.reader import RawLogits
 from ._core.reversal import points_backwards, warn_if_reversed
-from ._core.rows import CalibrationRows
+from ._core.rows import MANY_SCORES, CalibrationRows, selection_folds
 from ._core.steps import Affine, BothColumns, Chain, Clip, Mixture, Step, Table
 
 # A simpler candidate wins if its score is within this share of the best.
@@ -187,31 +185,31 @@ class CalibratorCV(BaseCalibrator):
         else:
             candidates, notes = check_candidates(self.candidates), {}
         data = InnerData.build(rows.scores, rows.y, rows.weight, rows.units)
-        contest = Contest(candidates, data, self.n_jobs, self.verbose)
-        self._select(contest, rows, notes)
-        self.calibrators_ = contest.refit(
+        search = CrossValidation(candidates, data, self.n_jobs, self.verbose)
+        self._select(search, rows, notes)
+        self.calibrators_ = search.refit(
             [*dict.fromkeys([self.best_name_, *self.weights_])]
         )
         self.log_odds_limit_ = self.monotone_map_ = None
         if self._must_rise(rows):
             self.log_odds_limit_ = limit = log_odds_limit(rows.scores)
-            if Probe(data, limit, 4096).falls(blend := self._describe_blend()):
-                self.monotone_map_ = Probe(data, limit, 256).nearest_rising(blend)
+            if ScoreGrid(data, limit, 4096).falls(blend := self._describe_blend()):
+                self.monotone_map_ = ScoreGrid(data, limit, 256).nearest_rising(blend)
 
     def _select(
-        self, contest: Contest, rows: CalibrationRows, notes: dict[str, str]
+        self, search: CrossValidation, rows: CalibrationRows, notes: dict[str, str]
     ) -> None:
         """Cross-validate the candidates that have no note yet, and weigh them."""
-        names = [name for name in contest.candidates if name not in notes]
+        names = [name for name in search.candidates if name not in notes]
         folds = selection_folds(rows, may_warn=not isinstance(self.cv, Integral | str))
         scorer = self._get_scorer()
         is_large = rows.scores.values.size > MANY_SCORES
         if is_large and self.candidates is None and scorer is None:
-            trials, dropped = contest.race(names, folds)
+            trials, dropped = search.screen(names, folds)
             notes = notes | dropped
         else:
-            trials = contest.cross_validate(names, folds, scorer is not None)
-        held_out = HeldOut(trials, folds, contest.data, self.classes_, scorer)
+            trials = search.cross_validate(names, folds, scorer is not None)
+        held_out = PooledTrials(trials, folds, search.data, self.classes_, scorer)
 
         names, scores = held_out.names, held_out.scores
         if np.isnan(scores).any():
@@ -230,7 +228,7 @@ class CalibratorCV(BaseCalibrator):
         self.weights_ = {names[i]: float(shares[i]) for i in order if shares[i]}
         notes[self.best_name_] = "chosen: simpler, and within 0.2% of the best score"
         notes[names[scores.argmax()]] = "best score"
-        self.cv_results_ = held_out.table(list(contest.candidates), shares, notes)
+        self.cv_results_ = held_out.table(list(search.candidates), shares, notes)
 
     def _describe_blend(self) -> Step:
         """Return the steps from an array of logits to the members' mixture."""

@@ -16,6 +16,7 @@ from sklearn.model_selection import (
     GroupKFold,
     LeaveOneOut,
     ShuffleSplit,
+    StratifiedKFold,
     TimeSeriesSplit,
     cross_val_predict,
     cross_validate,
@@ -26,13 +27,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from skcredal import TemperatureScaling
+from skcredal import CalibratorCV, TemperatureScaling
 from tests.estimators import CALIBRATORS, logistic, name_of, seeded
 from tests.scores import make_logits
 
 X, Y = make_classification(90, 5, n_informative=3, n_classes=3, random_state=0)
 GROUPS = np.arange(90) // 6
 every_calibrator = pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
+# The base class does the splitting; only the selector splits again.
+some_calibrators = pytest.mark.parametrize(
+    "cls", [TemperatureScaling, CalibratorCV], ids=name_of
+)
 
 
 class GroupSpy(GaussianNB):
@@ -52,12 +57,13 @@ class GroupSpy(GaussianNB):
 def test_map_is_fitted_out_of_fold_and_classifier_on_all_rows(cls):
     held_out = cross_val_predict(logistic(), X, Y, cv=3, method="decision_function")
     full = logistic().fit(X, Y).decision_function(X)
-    expected = seeded(cls("logits", cv=3)).fit(held_out, Y).predict_proba(full)
-    model = seeded(cls(logistic(), cv=3)).fit(X, Y)
+    cv = StratifiedKFold(3)
+    expected = seeded(cls("logits", cv=cv)).fit(held_out, Y).predict_proba(full)
+    model = seeded(cls(logistic(), cv=cv, ensemble=False)).fit(X, Y)
     assert_allclose(model.predict_proba(X), expected, atol=1e-6)
 
 
-@every_calibrator
+@some_calibrators
 @pytest.mark.parametrize(
     "cv",
     [
@@ -87,7 +93,7 @@ def test_overlapping_splits_are_pooled():
     assert model.temperature_ == pytest.approx(expected.temperature_)
 
 
-@every_calibrator
+@some_calibrators
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)], ids=["int", "splitter"])
 def test_groups_and_fit_parameters(cls, cv, routing):
@@ -95,7 +101,7 @@ def test_groups_and_fit_parameters(cls, cv, routing):
     with config_context(enable_metadata_routing=routing):
         spy = GroupSpy().set_fit_request(marks=True) if routing else GroupSpy()
         model = cls(spy, cv=cv).fit(np.c_[X, GROUPS], Y, groups=groups, marks=GROUPS)
-    assert model.estimator_.marked_
+    assert all(fold.marked_ for fold in model.estimators_)
 
 
 @pytest.mark.parametrize("routing", [False, True])

@@ -7,8 +7,8 @@ from sklearn.metrics import log_loss
 
 import skcredal as sc
 from skcredal.calibration import _selection
-from skcredal.calibration._comparison import contest
-from skcredal.calibration._comparison.blend import find_needless
+from skcredal.calibration._comparison import cross_validation
+from skcredal.calibration._comparison.results import find_redundant
 from tests.scores import make_logits
 
 
@@ -23,7 +23,7 @@ def test_one_of_two_alike_stays_and_so_does_one_that_only_helps_in_a_blend():
     assert np.log(partial).sum() < np.log(good).sum()
     likelihood = np.column_stack([good / 2, good, good, partial])
     is_kept = np.array([True, False, False, False])
-    is_needless = find_needless(likelihood, np.ones(500), is_kept, 0.1)
+    is_needless = find_redundant(likelihood, np.ones(500), is_kept, 0.1)
     assert is_needless.tolist() == [False, False, True, False]
 
 
@@ -51,7 +51,7 @@ def test_with_more_classes_than_rows_a_sample_screens_the_candidates(
     monkeypatch, is_bent
 ):
     monkeypatch.setattr(_selection, "MANY_SCORES", 1000)
-    monkeypatch.setattr(contest, "_SCREEN_SIZE", 20_000)
+    monkeypatch.setattr(cross_validation, "_SCREEN_SIZE", 20_000)
     logits, y = make_logits(300, 320)
     logits = np.exp(logits / 2) if is_bent else logits
     candidates = _selection.default_candidates(logits.shape, 300)

@@ -30,10 +30,9 @@ def pooled(probabilities):
 
 @pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
 def test_one_map_is_applied_to_each_fold_model(cls):
-    model = seeded(cls(logistic(), cv=2, ensemble=True)).fit(X, Y)
-    assert not hasattr(model, "estimator_")
+    model = seeded(cls(logistic(), cv=StratifiedKFold(2))).fit(X, Y)
     held_out = cross_val_predict(logistic(), X, Y, cv=2, method="decision_function")
-    alone = seeded(cls("logits", cv=2)).fit(held_out, Y)
+    alone = seeded(cls("logits", cv=StratifiedKFold(2))).fit(held_out, Y)
     folds = [logistic().fit(X[a], Y[a]) for a, _ in StratifiedKFold(2).split(X, Y)]
     expected = pooled([alone.predict_proba(m.decision_function(X)) for m in folds])
     assert_allclose(model.predict_proba(X), expected, atol=1e-6)
@@ -99,7 +98,9 @@ def test_intervals_hold_the_prediction_and_keep_their_size(model):
     bounds, proba = kept.predict_interval(X), kept.predict_proba(X)
     assert (bounds[..., 0] <= proba + 1e-12).all()
     assert (bounds[..., 1] >= proba - 1e-12).all()
-    width = np.diff(clone(model).fit(X, Y).predict_interval(X)).mean()
+    width = np.diff(
+        clone(model).set_params(ensemble=False).fit(X, Y).predict_interval(X)
+    ).mean()
     assert np.diff(bounds).mean() == pytest.approx(width, rel=0.25)
 
 
@@ -150,3 +151,15 @@ def test_a_chain_exports_what_follows_the_fold_models(outer_keeps):
     models = model.estimators_ if outer_keeps else [model.estimator_]
     parts = [exported.predict_proba(m.predict_proba(X)) for m in models]
     assert_allclose(pooled(parts), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("y", [Y, Y == 1], ids=["three", "two"])
+@pytest.mark.parametrize("base", [logistic(), SVC()], ids=["proba", "margin"])
+def test_the_uncalibrated_baseline_is_the_mean_of_the_fold_models(base, y):
+    model = sc.PlattScaling(base).fit(X, y)
+    margins = np.mean([m.decision_function(X) for m in model.estimators_], axis=0)
+    assert_allclose(model.estimator_.decision_function(X), margins)
+    assert hasattr(model.estimator_, "predict_proba") == hasattr(base, "predict_proba")
+    assert (
+        np.mean(model.estimator_.predict(X) == clone(base).fit(X, y).predict(X)) > 0.9
+    )

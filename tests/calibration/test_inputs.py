@@ -206,10 +206,33 @@ def test_absent_class_keeps_its_column_with_one_warning(make):
 
 
 def test_suspicious_input_warns(make):
-    with pytest.warns(UserWarning, match="Weights are counts.*rescale"):
-        make().fit(Z, Y, np.full(len(Y), 1 / len(Y)))
     with pytest.warns(UserWarning, match="look like probabilities"):
         make().fit(P, Y)
+
+
+def test_weights_that_sum_to_one_are_as_with_a_mean_of_one(make):
+    weight = np.random.default_rng(0).uniform(0.5, 2, len(Y))
+    small, usual = (make().fit(Z, Y, weight / s) for s in (weight.sum(), weight.mean()))
+    assert_allclose(small.predict_proba(Z), usual.predict_proba(Z), atol=1e-6)
+
+
+def test_columns_named_after_the_classes_are_read_by_name(make):
+    names = np.array(["cat", "dog", "eel"])
+    frame = pd.DataFrame(Z, columns=names)
+    expected = make().fit(Z, Y).predict_proba(Z)
+    model = make().fit(frame[["eel", "cat", "dog"]], names[Y])
+    for order in (["eel", "cat", "dog"], ["dog", "eel", "cat"]):
+        assert_allclose(model.predict_proba(frame[order]), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [None, ["leave", "stay"]])
+def test_one_column_named_after_a_class_is_that_class(classes):
+    leave, y = P[:, 0], np.where(Y == 0, "leave", "stay")
+    expected = PlattScaling("probabilities").fit(1 - leave, y).predict_proba(1 - leave)
+    model = PlattScaling("probabilities", classes=classes)
+    model.fit(pd.DataFrame({"leave": leave}), y)
+    for frame in ({"leave": leave}, {"stay": 1 - leave}):
+        assert_allclose(model.predict_proba(pd.DataFrame(frame)), expected)
 
 
 def changed(array, index, value):
@@ -229,7 +252,6 @@ REFUSED = [
     ("logits", changed(Z, 9, -np.inf), Y, None, "every class in row 9"),
     ("logits", Z, Y % 2, None, "Pass `classes`"),
     ("logits", Z[:, :2], Y, None, "2 score columns.*3 classes"),
-    ("logits", pd.DataFrame(Z, columns=["2", "0", "1"]), Y, None, "not sorted"),
     ("logits", Z, 0 * Y, None, "only one class"),
     ("logits", Z, Z[:, 0], None, "continuous"),
     ("logits", Z, np.eye(3)[Y], None, "Multilabel"),

@@ -60,13 +60,11 @@ def test_a_real_dip_is_flattened_unless_that_is_lifted():
     assert_array_equal(from_json(rising.to_json()).predict_proba(z), proba)
 
 
-@pytest.mark.parametrize(("blend", "depth"), [(True, 1.0), (False, 2.5)])
-def test_without_the_maps_that_fall_the_weights_describe_the_prediction(blend, depth):
-    z, y = wavy(400, depth)
-    model = sc.CalibratorCV("logits", blend=blend, cv=3).fit(z, y)
-    is_left_out = model.cv_results_["note"] == "left out: its map falls"
-    assert is_left_out.any()
-    assert not model.cv_results_["weight"][is_left_out].any()
+def test_a_blend_that_rises_is_the_mixture_that_the_weights_describe():
+    z, y = wavy(400, 0)
+    candidates = {"platt": sc.PlattScaling("logits"), "none": "passthrough"}
+    model = sc.CalibratorCV("logits", candidates=candidates, cv=3).fit(z, y)
+    assert model.monotone_map_ is None
     members = model.calibrators_
     mixture = sum(w * members[k].predict_proba(z) for k, w in model.weights_.items())
     assert_allclose(model.predict_proba(z), mixture)

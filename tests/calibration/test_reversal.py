@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.datasets import load_digits, load_iris
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import (
     LeaveOneGroupOut,
@@ -20,12 +20,12 @@ from sklearn.model_selection import (
 )
 from sklearn.naive_bayes import GaussianNB
 from sklearn.preprocessing import normalize
-from sklearn.tree import DecisionTreeClassifier
 
 import skcredal as sc
+from skcredal.calibration._core.reversal import skill
 from skcredal.calibration._uncalibrated import Uncalibrated
 from tests.estimators import CALIBRATORS, name_of, seeded
-from tests.scores import EchoLogits, make_logits, make_votes
+from tests.scores import EchoLogits, make_logits
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_calibrator = pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
@@ -58,16 +58,15 @@ def eras(n_classes, seed=0):
     return X, y
 
 
-@given(st.integers(0, 1000), st.integers(2, 4))
-def test_ranking_is_the_weighted_auc_of_each_class(seed, n_classes):
-    votes, y = make_votes(60, n_classes, seed=seed)
-    weight = np.random.default_rng(seed).uniform(0.5, 2, 60)
-    rows = Uncalibrated("probabilities")._fit(votes, y, weight, {})
-    expected = [
-        roc_auc_score(y == k, column, sample_weight=weight)
-        for k, column in enumerate(votes.T)
-    ]
-    assert_allclose(Ranking.of(rows).lifts + 0.5, expected, atol=1e-12)
+@given(st.integers(0, 1000))
+def test_skill_is_the_weighted_correlation_with_two_classes(seed):
+    logits, y = make_logits(60, 2, seed=seed)
+    weight = np.random.default_rng(seed).uniform(1, 2, 60)
+    rows = Uncalibrated("logits")._fit(logits, y, weight, {})
+    moments = np.cov(np.arcsinh(logits[:, 1] - logits[:, 0]), y, aweights=weight)
+    assert skill(rows) == pytest.approx(
+        moments[0, 1] / np.sqrt(np.diag(moments).prod())
+    )
 
 
 @every_calibrator
@@ -76,57 +75,28 @@ def test_one_label_a_group(cls, n_classes):
     (X, y, group), new = patients(6, n_classes, 0), patients(150, n_classes, 1)[:2]
     base = LogisticRegression(C=0.3, solver="newton-cholesky")
     model = seeded(cls(base, cv=LeaveOneGroupOut()))
-    with pytest.warns(UserWarning, match="shifted .* cv=StratifiedKFold") as caught:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(point away|no more than chance)")
         model.fit(X, y, groups=group)
-    assert len(caught) == 1
     least = 0.5 if cls is WIDE_BINS else auc(model.estimator_, *new) - 0.06
     assert auc(model, *new) >= least - TIES.get(cls, 0)
 
 
-@pytest.mark.parametrize("ensemble", [False, True])
-@pytest.mark.parametrize(
-    "base", [LogisticRegression(C=0.01), RidgeClassifier(100)], ids=["logit", "margin"]
-)
-@pytest.mark.parametrize("method", ["auto", "predict_proba"])
-def test_without_the_offsets_the_map_is_as_good_as_on_new_rows(base, method, ensemble):
-    if method != "auto" and not hasattr(base, method):
-        return
-    (X, y, _), (X_new, y_new, _) = patients(8, 2, 0), patients(200, 2, 1)
-    model = sc.PlattScaling(base, cv=LeaveOneOut(), response_method=method)
-    with pytest.warns(UserWarning, match="shifted"):
-        model.set_params(ensemble=ensemble).fit(X, y)
-    (fitted,) = model.estimators_ if ensemble else [model.estimator_]
-    ideal = sc.PlattScaling(FrozenEstimator(fitted)).fit(X_new, y_new)
-    loss, least = (log_loss(y_new, m.predict_proba(X_new)) for m in (model, ideal))
-    assert loss < least + 0.03 < np.log(2) - 0.1
-
-
-def test_removing_offsets_does_not_leak_the_labels_of_noise():
-    X, y = np.random.default_rng(0).normal(size=(100, 5)), np.arange(100) // 10 % 2
-    model = sc.PlattScaling(
-        DecisionTreeClassifier(random_state=0), cv=LeaveOneGroupOut()
-    )
-    with warnings.catch_warnings(action="ignore"):
-        model.fit(X, y, groups=np.arange(100) // 10)
-    assert np.abs(model.predict_proba(X) - 0.5).max() < 0.1
+@pytest.mark.parametrize("cls", [sc.PlattScaling, sc.CalibratorCV], ids=name_of)
+def test_leaving_one_out_of_a_timid_model_warns_and_keeps_its_ranking(cls):
+    (X, y, _), new = patients(8, 2, 0), patients(200, 2, 1)[:2]
+    model = cls(LogisticRegression(C=0.01), cv=LeaveOneOut(), ensemble=False)
+    with pytest.warns(UserWarning, match="point away"):
+        model.fit(X, y)
+    assert auc(model, *new) == pytest.approx(auc(model.estimator_, *new), abs=1e-3)
 
 
 @every_calibrator
 @pytest.mark.parametrize("n_classes", [2, 3])
-def test_rows_in_time_order(cls, n_classes):
+def test_rows_in_time_order_keep_the_ranking_without_a_warning(cls, n_classes):
     X, y = eras(n_classes)
-    model = seeded(cls(LogisticRegression(solver="newton-cholesky"), cv=2))
-    with pytest.warns(UserWarning, match="time order.*TimeSeriesSplit") as caught:
-        model.fit(X, y)
-    assert len(caught) == 1
+    model = seeded(cls(LogisticRegression(solver="newton-cholesky"), cv=2)).fit(X, y)
     assert auc(model, X, y) > auc(model.estimator_, X, y) - 0.03 - TIES.get(cls, 0)
-
-
-def test_folds_that_disagree_warn_even_if_the_pool_looks_fine():
-    X, y = eras(2)
-    X[300:] = np.random.default_rng(1).normal(size=(300, 2))
-    with pytest.warns(UserWarning, match="folds disagree"):
-        sc.PlattScaling(EchoLogits(), cv=2).fit(X, y)
 
 
 @every_calibrator

@@ -6,7 +6,11 @@ from scipy.special import softmax
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss, make_scorer
-from sklearn.model_selection import GroupKFold, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import (
+    GroupKFold,
+    StratifiedKFold,
+    cross_val_predict,
+)
 from sklearn.naive_bayes import GaussianNB
 
 import skcredal as sc
@@ -22,7 +26,8 @@ CANDIDATES = {
 
 def test_scores_are_those_of_cross_validation_and_the_blend_is_as_stated():
     logits, y = make_logits(400)
-    model = sc.CalibratorCV("logits", candidates=CANDIDATES).fit(logits, y)
+    model = sc.CalibratorCV("logits", candidates=CANDIDATES, cv=StratifiedKFold())
+    model.fit(logits, y)
     table = pd.DataFrame(model.cv_results_).set_index("name")
     outputs = {"raw": softmax(logits, axis=1)}
     assert table.mean_test_score["raw"] == pytest.approx(-log_loss(y, outputs["raw"]))
@@ -69,7 +74,9 @@ def test_classifier_is_fitted_once_a_fold_and_once_more():
 
     sizes = []
     sc.CalibratorCV(Counting(), cv=3).fit(*make_logits(90))
-    assert sorted(sizes) == [60, 60, 60, 90]
+    assert (len(sizes), sum(sizes)) == (3, 180)
+    sc.CalibratorCV(Counting(), cv=3, ensemble=False).fit(*make_logits(90))
+    assert (len(sizes), sum(sizes)) == (7, 450)
 
 
 @pytest.mark.filterwarnings("ignore:.*repeats of training rows")

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -84,7 +85,6 @@ def test_steps_are_no_state(cls):
     model = cls("logits", cv=2).fit(Z, Y)
     before = pickle.dumps(model)
     model.predict_proba(Z)
-    assert model._map_steps() is model._map_steps()
     assert pickle.dumps(model) == before
     assert b"steps" not in before
     alive = weakref.ref(model)
@@ -105,20 +105,26 @@ def test_steps_follow_the_attributes_and_options():
     assert_array_equal(switched, process.fit(Z, Y).predict_proba(Z))
 
 
-class Flattened(sc.TemperatureScaling):
-    def _apply_map(self, scores):
-        return (super()._apply_map(scores) + 1 / 3) / 2
+@pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
+def test_a_change_in_place_is_seen(cls):
+    def shrink(value):
+        if isinstance(value, np.ndarray) and value.dtype == float:
+            value *= 0.9
+        elif isinstance(value, list | dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                shrink(item)
+        elif isinstance(value, BaseCalibrator):
+            shrink(vars(value))
+            if getattr(value, "temperature_", None):
+                value.temperature_ *= 2
 
-
-def test_a_map_in_code_is_run_and_is_not_mistaken_for_its_parent():
-    expected = (sc.TemperatureScaling("logits").fit(Z, Y).predict_proba(Z) + 1 / 3) / 2
-    model = Flattened("logits").fit(Z, Y)
-    assert_allclose(model.predict_proba(Z), expected)
-    assert isinstance(model._map_steps(), Custom)
-    blend = sc.CalibratorCV("logits", candidates={"flat": Flattened("logits")})
-    assert_allclose(blend.fit(Z, Y).predict_proba(Z), expected)
+    model = cls("logits", cv=2).fit(Z, Y)
+    before = model.predict_proba(Z)
+    shrink(model)
+    assert not np.allclose(model.predict_proba(Z), before)
+    assert_array_equal(model.predict_proba(Z), deepcopy(model).predict_proba(Z))
 
 
 def test_a_calibrator_needs_a_map():
-    with pytest.raises(NotImplementedError, match="_describe_map"):
-        BaseCalibrator("logits").fit(Z, Y).predict_proba(Z)
+    with pytest.raises(TypeError, match="_describe_map"):
+        BaseCalibrator("logits")

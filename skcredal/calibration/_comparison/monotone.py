@@ -35,7 +35,7 @@ def read_log_odds(limit: float) -> Step:
     return Chain(RawLogits(), finite, difference, Clip(-limit, limit))
 
 
-class Probe:
+class ScoreGrid:
     """Sorted log-odds at which maps are examined, from one limit to the other.
 
     They are dense where the calibration scores are, and even across their range.

@@ -1,33 +1,71 @@
-"""The candidates' scores on held-out rows, and the table of them."""
+"""The candidates' held-out likelihoods, their best mixture, and the table of scores."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin
 
 from ..._meta.folds import Split
+from ..._meta.source import ScoreClassifier
+from ..._utils.mixture import mixture_weights
 from .._core.inner import InnerData
-from .contest import Trial
+
+# Each candidate's pseudo-count in the blend, and the least share that is kept.
+_PRIOR = 0.3
+_LEAST_SHARE = 0.01
 
 
-class _Echo(ClassifierMixin, BaseEstimator):
-    """Shows held-out probabilities to a scorer as a classifier's output."""
+class Trial(NamedTuple):
+    """One candidate on one fold. `proba` is kept only if a scorer needs it."""
 
-    def __init__(self, classes: NDArray) -> None:
-        self.classes = self.classes_ = classes
-
-    def predict_proba(self, X: NDArray) -> NDArray:
-        return X
-
-    def predict(self, X: NDArray) -> NDArray:
-        return self.classes_[X.argmax(axis=1)]
+    likelihood: NDArray
+    proba: NDArray | None
+    seconds: float
 
 
-class HeldOut:
+def _as_evidence(weight: NDArray) -> NDArray:
+    """Scale down weights so large that the prior would be lost to rounding."""
+    return weight * min(1.0, 1e8 / weight.sum())
+
+
+def blend_shares(likelihood: NDArray, weight: NDArray) -> NDArray:
+    """Return mixture weights, without those too small to be worth a prediction."""
+    shares = mixture_weights(likelihood, _as_evidence(weight), _PRIOR)[0]
+    shares[shares < min(_LEAST_SHARE, shares.max())] = 0
+    return shares / shares.sum()
+
+
+def find_redundant(
+    likelihood: NDArray, weight: NDArray, is_kept: NDArray, least_gain: float
+) -> NDArray:
+    """Mark the candidates that add less than `least_gain` to a blend's log-likelihood.
+
+    A candidate's own score does not tell, since one that overfits can still be the
+    most useful in a blend. They are removed one by one, the last and costliest first,
+    so that one of two alike stays.
+    """
+    weight = _as_evidence(weight)
+
+    def best_blend(is_in: NDArray) -> float:
+        shares = mixture_weights(likelihood[:, is_in], weight, 0.01)[0]
+        return float(weight @ np.log(likelihood[:, is_in] @ shares))
+
+    is_in = np.full(len(is_kept), True)
+    value = best_blend(is_in)
+    for candidate in np.flatnonzero(~is_kept)[::-1]:
+        is_in[candidate] = False
+        without = best_blend(is_in)
+        if without > value - least_gain:
+            value = without
+        else:
+            is_in[candidate] = True
+    return ~is_in
+
+
+class PooledTrials:
     """The trials of the candidates that ran on every fold, pooled over the folds.
 
     Without a `scorer`, the score is minus the log loss.
@@ -62,7 +100,8 @@ class HeldOut:
             return float(np.average(np.log(output), weights=weight))
         weights = {} if (self.weight == 1).all() else {"sample_weight": weight}
         with config_context(enable_metadata_routing=False):
-            return self.scorer(_Echo(self.classes), output, self.y[part], **weights)
+            shown = ScoreClassifier("probabilities", self.classes).fit(output)
+            return self.scorer(shown, output, self.y[part], **weights)
 
     def _score_fold(self, trial: Trial | None, part: NDArray) -> float:
         if trial is None:

@@ -137,7 +137,7 @@ class OneVsRestCalibrator(BaseCalibrator):
         return Chain(Normalize(values, Read("proba")), self._describe_bounds())
 
     def _one_vs_rest(self, scores: Scores) -> NDArray:
-        return self._describe_one_vs_rest()(scores)
+        return self._steps(self._describe_one_vs_rest)(scores)
 
     @property
     def _n_maps(self) -> int:
@@ -166,4 +166,4 @@ class OneVsRestCalibrator(BaseCalibrator):
             The output of each class's map. Rows need not sum to 1.
         """
         self._check_fitted()
-        return self._map_scores(X, self._describe_one_vs_rest(), pool_one_vs_rest)
+        return self._map_scores(X, self._one_vs_rest, pool_one_vs_rest)

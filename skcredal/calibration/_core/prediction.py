@@ -1,8 +1,9 @@
 """What a fitted calibrator predicts, from one classifier or from those of the folds."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from abc import ABCMeta, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,28 @@ from .fold_models import move_bound, pool_bounds, pool_probabilities
 from .reader import ScoreReader, respond
 from .scores import Scores, join_scores
 from .steps import Chain, Step
+
+# Each calibrator's steps, with a snapshot of the values that they were built from. They
+# are kept outside it, so that predicting changes no state.
+_BUILT: WeakKeyDictionary[Any, tuple[list[Any], dict[str, Step]]] = WeakKeyDictionary()
+_NO_MAP = ("estimator", "estimator_", "estimators_", "cv", "cv_results_", "_columns_")
+
+
+def _snapshot(values: Iterable[Any], into: list[Any]) -> list[Any]:
+    """List the content of attributes, so that a change in place shows too."""
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray:
+            into += id(value), value.tobytes()
+        elif kind is list or kind is dict:
+            _snapshot(value.values() if kind is dict else value, into)
+        elif isinstance(value, float | int | str):
+            into.append(value)
+        elif "_reader_" in getattr(value, "__dict__", ()):
+            _snapshot(vars(value).values(), into)
+        else:
+            into.append(id(value))
+    return into
 
 
 class CalibratedMixin(CredalMixin, WrapperMixin):
@@ -41,10 +64,8 @@ class CalibratedMixin(CredalMixin, WrapperMixin):
         ndarray of shape (n_samples,)
             Labels from `classes_`.
         """
-        self._check_fitted()
-        chunks = input_chunks(X, 8 * len(self.classes_))
-        best = (self.predict_proba(chunk).argmax(axis=1) for chunk in chunks)
-        return self.classes_[stack_chunks(best, num_rows(X))]
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
 
     @available_if(lambda self: self._is_credal() or self._wraps_method("predict_set"))
     def predict_set(self, X: Any) -> NDArray:
@@ -66,7 +87,7 @@ class CalibratedMixin(CredalMixin, WrapperMixin):
         return self._delegate("predict_set", X)
 
 
-class PredictionMixin(CalibratedMixin):
+class PredictionMixin(CalibratedMixin, metaclass=ABCMeta):
     """Read the scores of new rows as in `fit`, and pass them through the map."""
 
     _reader_: ScoreReader
@@ -74,14 +95,21 @@ class PredictionMixin(CalibratedMixin):
 
     @abstractmethod
     def _describe_map(self) -> Step:
-        """Return the steps from `Scores` to probabilities, given the fitted attributes.
+        """Build the steps from `Scores` to probabilities from the fitted attributes."""
 
-        They are built anew for each call, so the attributes may change in place.
-        """
+    def _steps(self, describe: Callable[[], Step]) -> Step:
+        """Reuse a method's steps, which take longer to build than to run on a row."""
+        state = _snapshot((v for k, v in vars(self).items() if k not in _NO_MAP), [])
+        known, steps = _BUILT.get(self, ([], {}))
+        if known != state:
+            _BUILT[self] = state, (steps := {})
+        if describe.__name__ not in steps:
+            steps[describe.__name__] = describe()
+        return steps[describe.__name__]
 
     def _apply_map(self, scores: Scores) -> NDArray:
         """Return the calibrated probabilities of a chunk of rows."""
-        return self._describe_map()(scores)
+        return self._steps(self._describe_map)(scores)
 
     def _fitted_models(self) -> list[Any]:
         return getattr(self, "estimators_", None) or super()._fitted_models()
@@ -122,18 +150,37 @@ class PredictionMixin(CalibratedMixin):
             yield chunk, join_scores([reader.read(r, first_row) for r in responses])
             first_row += len(responses[0])
 
-    def _map_scores(
+    def _map_chunks(
         self,
         X: Any,
         function: Callable[[Scores], NDArray],
         pool: Callable[[NDArray], NDArray] = pool_probabilities,
-    ) -> NDArray:
-        """Return a function of the scores of X; `pool` combines the fold models'."""
+    ) -> Iterator[NDArray]:
+        """Yield a function of the scores of X; `pool` combines the fold models'."""
         n_models = len(self._fitted_models())
-        chunks = (function(scores) for _, scores in self._score_chunks(X))
-        if n_models > 1:
-            chunks = (pool(c.reshape(n_models, -1, c.shape[1])) for c in chunks)
-        return stack_chunks(chunks, num_rows(X))
+        for _, scores in self._score_chunks(X):
+            values = function(scores)
+            is_pooled = n_models > 1
+            yield (
+                pool(values.reshape(n_models, -1, values.shape[1]))
+                if is_pooled
+                else values
+            )
+
+    def _map_scores(self, X: Any, *functions: Any) -> NDArray:
+        """Join the chunks of `_map_chunks`."""
+        return stack_chunks(self._map_chunks(X, *functions), num_rows(X))
+
+    def predict(self, X: Any) -> NDArray:
+        # Chunk by chunk, so that the probabilities of a large input are never held.
+        self._check_fitted()
+        best = (
+            p.argmax(axis=1)
+            for p in self._map_chunks(X, self._steps(self._describe_map))
+        )
+        return self.classes_[stack_chunks(best, num_rows(X))]
+
+    predict.__doc__ = CalibratedMixin.predict.__doc__
 
     def predict_proba(self, X: Any) -> NDArray:
         """Predict calibrated probabilities.
@@ -149,7 +196,7 @@ class PredictionMixin(CalibratedMixin):
             Probabilities as float64, with columns in the order of `classes_`.
         """
         self._check_fitted()
-        return self._map_scores(X, self._describe_map())
+        return self._map_scores(X, self._steps(self._describe_map))
 
     def _is_credal(self) -> bool:
         return self._has_intervals or self._wraps_method("predict_credal_set")

@@ -58,11 +58,11 @@ def _correlation(first: NDArray, second: NDArray) -> NDArray:
     return is_varied * (first * second).sum(axis=0) / np.maximum(scale, 1e-300)
 
 
-def _order_kept(sample: Scores, apply: Map) -> NDArray:
-    """Return each class's rank correlation before and after a map, ties aside."""
+def _order_kept(sample: Scores, apply: Map) -> tuple[NDArray, NDArray]:
+    """Return each class's rank correlation across a map, and what its ties allow."""
     before, after = (rankdata(p, axis=0) for p in (sample.log_odds(), apply(sample)))
     most = _correlation(np.sort(before, axis=0), np.sort(after, axis=0))
-    return _correlation(before, after) / np.where(most > 0, most, 1)
+    return _correlation(before, after), most
 
 
 def fit_in_order(
@@ -80,7 +80,7 @@ def fit_in_order(
     has_skill = skill(rows) * np.sqrt(rows.weight.sum()) > 1
     is_lost = _correlation(sample.proba(), apply(sample)) < 0
     if not has_skill:
-        is_lost |= _order_kept(sample, apply) < least_order
+        is_lost |= _order_kept(sample, apply)[0] < least_order
     is_lost &= np.ptp(sample.log_odds(), axis=0) > 0
     is_lost = np.full(2, is_lost[1]) if n_classes == 2 else is_lost
     lost = np.intersect1d(np.flatnonzero(is_lost), rows.y)
@@ -90,7 +90,9 @@ def fit_in_order(
     for least_spread in _LEAST_SPREADS[: None if n_classes == 2 else 1]:
         with quiet():
             fit(_with_soft_labels(rows, lost, least_spread))
-        if _order_kept(sample, apply)[lost].mean() >= least_order:
+        # Ties are no fault now, since a map of bins cannot avoid them.
+        order, most = _order_kept(sample, apply)
+        if order[lost].sum() >= least_order * most[lost].sum():
             break
     if points_backwards(rows):
         warn(

@@ -1,10 +1,10 @@
-"""Running the candidates: fold by fold, with the hopeless ones dropped early."""
+"""Cross-validating the candidates, with those that add nothing dropped early."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from ..._utils.numerics import at_labels
 from .._core.base import BaseCalibrator, chain_start
 from .._core.inner import InnerData, predict_inner
 from .._core.rows import sample_rows
-from .blend import find_needless
+from .results import Trial, find_redundant
 
 Candidates = dict[str, BaseCalibrator]
 
@@ -30,22 +30,14 @@ _SCREEN_SIZE = 2**21
 _LEAST_GAIN_ON_SAMPLE = 2.0
 
 
-class Trial(NamedTuple):
-    """One candidate on one fold. `proba` is kept only if a scorer needs it."""
-
-    likelihood: NDArray
-    proba: NDArray | None
-    seconds: float
-
-
 def _try(
-    family: Candidates, data: InnerData, fold: Split, keep_proba: bool
+    chains: Candidates, data: InnerData, fold: Split, keep_proba: bool
 ) -> dict[str, Trial]:
     """Fit candidates on one side of a fold, and predict the other."""
     train, test = map(data.take, fold)
     fitted: dict[int, BaseCalibrator] = {}
     trials = {}
-    for name, candidate in family.items():
+    for name, candidate in chains.items():
         start = perf_counter()
         model = train.fit(candidate, fitted)
         seconds = perf_counter() - start
@@ -55,13 +47,13 @@ def _try(
     return trials
 
 
-def _fit(family: Candidates, data: InnerData) -> Candidates:
+def _fit(chains: Candidates, data: InnerData) -> Candidates:
     fitted: dict[int, BaseCalibrator] = {}
-    return {name: data.fit(candidate, fitted) for name, candidate in family.items()}
+    return {name: data.fit(candidate, fitted) for name, candidate in chains.items()}
 
 
 @dataclass(frozen=True)
-class Contest:
+class CrossValidation:
     """Candidates, and the rows on which they are fitted and compared."""
 
     candidates: Candidates
@@ -80,7 +72,7 @@ class Contest:
         jobs = [(fold, keep_proba) for fold in folds]
         return self._run(_try, names, jobs, "Cross-validating")
 
-    def race(
+    def screen(
         self, names: list[str], folds: list[Split]
     ) -> tuple[list[dict[str, Trial]], dict[str, str]]:
         """Cross-validate only what proves useful on one fold; say what was dropped."""
@@ -92,18 +84,20 @@ class Contest:
             sample = train[sample_rows(len(train), max(50, _SCREEN_SIZE // n_classes))]
             (trials,) = self.cross_validate(names, [(sample, test)])
             note = f"dropped: no gain when fitted on {len(sample)} rows"
-            notes |= dict.fromkeys(self._hopeless(trials, test, is_sample=True), note)
+            notes |= dict.fromkeys(
+                self._without_gain(trials, test, is_sample=True), note
+            )
         (first,) = self.cross_validate(_without(names, notes), [folds[index]])
         if len(folds) == 1:
             return [first], notes
         note = "dropped after one fold: it added nothing to the blend"
-        notes |= dict.fromkeys(self._hopeless(first, test, is_sample=False), note)
+        notes |= dict.fromkeys(self._without_gain(first, test, is_sample=False), note)
         rest = self.cross_validate(
             _without(names, notes), folds[:index] + folds[index + 1 :]
         )
         return [*rest[:index], first, *rest[index:]], notes
 
-    def _hopeless(
+    def _without_gain(
         self, trials: dict[str, Trial], test: NDArray, is_sample: bool
     ) -> list[str]:
         names, weight = np.array([*trials]), self.data.weight[test]
@@ -111,20 +105,20 @@ class Contest:
         is_kept = np.isin(names, _BASELINES)
         is_kept[np.argmax(weight @ np.log(likelihood))] |= not is_sample
         gain = _LEAST_GAIN_ON_SAMPLE if is_sample else _LEAST_GAIN
-        return names[find_needless(likelihood, weight, is_kept, gain)].tolist()
+        return names[find_redundant(likelihood, weight, is_kept, gain)].tolist()
 
     def _run(
         self, work: Callable[..., dict], names: list[str], jobs: list[Any], label: str
     ) -> list[dict[str, Any]]:
         """Do each job for all candidates; chains that start alike share that fit."""
-        families: dict[int, Candidates] = defaultdict(dict)
+        by_start: dict[int, Candidates] = defaultdict(dict)
         for name in names:
             candidate = self.candidates[name]
-            families[id(chain_start(candidate))][name] = candidate
+            by_start[id(chain_start(candidate))][name] = candidate
         tasks = [
-            delayed(work)(family, self.data, *job)
+            delayed(work)(chains, self.data, *job)
             for job in jobs
-            for family in families.values()
+            for chains in by_start.values()
         ]
         results = Parallel(
             n_jobs=self.n_jobs, return_as="generator" if self.verbose else "list"
@@ -133,7 +127,7 @@ class Contest:
         for index, result in enumerate(
             tqdm(results, label, len(tasks), unit="fit") if self.verbose else results
         ):
-            merged[index // len(families)] |= result
+            merged[index // len(by_start)] |= result
         return [{name: results[name] for name in names} for results in merged]
 
 
