@@ -3,8 +3,7 @@
 from ._classifier import CreNetClassifier
 from ._deep_ensemble import DeepEnsembleClassifier
 from ._heads import IntervalHead
-from ._interval import interval_softmax
-from ._loss import CreNetLoss
+from ._loss import CreNetLoss, interval_softmax
 
 __all__ = [
     "CreNetClassifier",

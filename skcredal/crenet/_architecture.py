@@ -13,15 +13,13 @@ from torch import nn
 
 from .._utils.chunks import row_chunks
 from .._utils.table import TableSchema
-from ._custom.backbone import CustomBackbone, instantiate
+from ._bounds import Spread
 from ._heads import StackedHead
-from ._legacy import StackedMLP
+from ._layers import Layers, TableNetwork, input_width
+from ._layout import Layout
+from ._module import CustomBackbone, instantiate
 from ._network import Backbone, Network
 from ._runtime import CPU, default_device
-from ._tabular.layers import Layers, TableNetwork, input_width
-from ._tabular.layout import Layout
-from ._tabular.rows import pack
-from ._tabular.spread import Spread
 
 # With fewer rows at a time, reading the weights costs more than the products.
 _EFFICIENT_ROWS = 256
@@ -29,10 +27,7 @@ _EFFICIENT_ROWS = 256
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that defines the networks but their weights.
-
-    The fields are stored in pickles: a new one needs a default.
-    """
+    """All that defines the networks but their weights. Pickles store its fields."""
 
     n_members: int
     n_classes: int
@@ -43,8 +38,6 @@ class Architecture:
     n_draws: int
     # The widths of the hidden layers, or that of the features of `module`.
     widths: tuple[int, ...]
-    # The mean and the scale of the columns, in networks saved by version 0.1.0.
-    scaling: tuple[np.ndarray, np.ndarray] | None
     module: Callable[..., nn.Module] | None
     module_params: dict[str, Any]
     # Whether `module` takes integer ids, and the keys if it takes a dict.
@@ -60,10 +53,6 @@ class Architecture:
     logit_factor: float = 1.0
     logit_offsets: np.ndarray | float = 0.0
     spread: Spread | None = None
-
-    def read(self, X: Any) -> Any:
-        """Encode a raw table for the built-in networks. Others take `X` as it is."""
-        return X if self.schema is None else pack(X, self.schema)
 
     def chunks(self, n_rows: int) -> Iterator[slice]:
         """Yield slices of rows that are small enough to predict at once."""
@@ -105,9 +94,6 @@ class Architecture:
             # Another seed, lest the module's weights repeat the head's draws.
             module = instantiate(self.module, self.module_params, seed + 1)
             return CustomBackbone(module, self.widths[-1], self.integers, *dropout)
-        if self.scaling is not None:
-            sizes = (*self.input_shape, *self.widths)
-            return StackedMLP(self.n_members, sizes, self.scaling, *dropout)
         assert self.schema and self.layout and self.layers
         inputs = self.schema, self.layout, self.layers
         return TableNetwork(self.n_members, self.widths, *inputs, *dropout)

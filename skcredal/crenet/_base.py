@@ -1,48 +1,77 @@
-"""What the network ensembles share: options, input and prediction."""
+"""What the network ensembles share: options, input, fitting and prediction."""
 
-from abc import ABCMeta, abstractmethod
+import math
+from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
 from narwhals.dependencies import is_into_dataframe
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._meta.units import find_units
 from .._utils.chunks import stack_chunks
 from .._utils.columns import as_matrix
 from .._utils.sklearn_compat import Interval, StrOptions
-from .._utils.table import TableSchema
+from .._utils.table import fit_table
 from .._utils.validation import (
     atomic_fit,
     check_finite_rows,
+    check_labels,
+    check_same_length,
     check_sample_weight,
+    encode_labels,
+    label_codes,
     num_rows,
     to_numpy,
 )
 from ..credal._mixin import CredalMixin
 from ._architecture import Architecture
-from ._custom.backbone import inspect_module
-from ._custom.rows import check_like_training, is_container, read_array, read_container
-from ._fitting import FitData, NetworkFitting
+from ._datasets import (
+    check_like_training,
+    is_container,
+    read_array,
+    read_container,
+    read_labels,
+)
+from ._layout import fit_layout, pack, unpack
+from ._module import inspect_module
 from ._network import Activations, run_networks
+from ._recipes import make_plan, train_built_in
 from ._runtime import nearest_device
-from ._tabular.layout import fit_layout
-from ._tabular.rows import fit_schema, pack, unpack
-from ._training.split import Sample
+from ._state import NetworkState
+from ._training.callbacks import bare, check_callbacks, wants_validation
+from ._training.data import Sample, count_batches, split_rows
+from ._training.finetuning import adapt_to_module, module_plan
+from ._training.trainer import Trainer, mean_history
 
 _AUTO = StrOptions({"auto"})
 _COUNT = Interval(Integral, 1, None, closed="left")
 _RATE = Interval(Real, 0, None, closed="neither")
 
 
-class BaseNetworkEnsemble(
-    CredalMixin, ClassifierMixin, NetworkFitting, metaclass=ABCMeta
-):
+class FitData(NamedTuple):
+    """What the networks were trained on."""
+
+    X: Any
+    y: np.ndarray
+    #: The weights without `class_weight`.
+    sample_weight: np.ndarray | None
+    #: The number of each row's unit of related rows.
+    units: np.ndarray
+    #: For each member, the indices of the rows that it did not train on.
+    held_out: list[np.ndarray]
+
+
+class BaseNetworkEnsemble(CredalMixin, ClassifierMixin, NetworkState):
     """Base class of the ensembles of networks."""
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -69,9 +98,10 @@ class BaseNetworkEnsemble(
         "random_state": ["random_state"],
     }
 
+    module: Any
     categorical_features: Any
     batch_norm: bool
-    _schema: TableSchema | None
+    class_weight: Any
 
     @abstractmethod
     def _head_options(self) -> dict[str, Any]:
@@ -110,7 +140,8 @@ class BaseNetworkEnsemble(
             Weights of the rows. Rows of weight zero are left out.
         groups : array-like of shape (n_samples,), default=None
             Labels of rows that belong together, such as a patient's visits. A member
-            holds out all of a group or none of it, as it does with repeated rows.
+            holds out all of a group or none of it. By default, copies and other
+            related rows are looked for.
         X_val : {array-like, sparse matrix} of shape (n_val, n_features), default=None
             Rows to validate on. Every member then trains on all of `X`.
         y_val : array-like of shape (n_val,), default=None
@@ -121,16 +152,85 @@ class BaseNetworkEnsemble(
         self : object
             The fitted estimator.
         """
-        self._schema = None
+        original = self._check_input(X, reset=True)
+        weight = check_sample_weight(sample_weight, num_rows(original))
+        self.classes_, y = encode_labels(read_labels(original, y), weight)
+        check_same_length(num_rows(original), y, "y")
+        units = find_units(original, y, groups)
+        class_weights = self._weigh_classes(np.bincount(y, weight))
+        total = class_weights[y] * (1 if weight is None else weight)
+        sample = Sample(original, y, total if np.ptp(total) else None, original)
+        schema = None
         if self.module is None:
-            X = self._check_table(X, reset=True)
-            weight = check_sample_weight(sample_weight, num_rows(X), counts=False)
-            self._schema = fit_schema(X, self.categorical_features, weight)
-            X = pack(X, self._schema)
-        else:
-            X = self._check_rows(X, reset=True, custom=True)
-        self._finish_fit(self._fit_networks(X, y, sample_weight, groups, X_val, y_val))
+            schema = fit_table(original, self.categorical_features, weight, units=units)
+            sample = sample._replace(X=pack(original, schema))
+        validation = X_val, y_val, class_weights
+        held_out = self._train(sample, schema, units, groups is not None, validation)
+        self._finish_fit(FitData(sample.X, y, weight, units, held_out))
         return self
+
+    def _train(
+        self,
+        sample: Sample,
+        schema: Any,
+        units: np.ndarray,
+        has_groups: bool,
+        validation: tuple[Any, Any, np.ndarray],
+    ) -> list[np.ndarray]:
+        """Set `nets_` and `history_`, and return the rows that each member held out.
+
+        `schema` describes the table, or is None with a module. `validation` holds the
+        arguments of `_read_validation`.
+        """
+        options, has_validation = self.get_params(deep=False), validation[0] is not None
+        callbacks = check_callbacks(options["callbacks"])
+        if options["early_stopping"] == "auto":
+            is_watched = has_validation or any(map(wants_validation, bare(callbacks)))
+            options["early_stopping"] = is_watched or options["max_epochs"] == "auto"
+        n_rows, device = len(sample.rows), nearest_device(self.device)
+        if self.module is None:
+            plan = make_plan(options)
+        else:
+            plan = module_plan(options, n_rows, math.prod(sample.X.shape[1:]))
+        if self.optimizer is not None and options["weight_decay"] == "auto":
+            plan = replace(plan, weight_decay=None)
+
+        one_batch = count_batches(n_rows, plan.batch_size) == 1
+        self._precision = training_precision = options["dtype"]
+        if self._precision == "auto":
+            allowed = self.module is None or getattr(sample.X, "dtype", None) == "f8"
+            double = allowed and (one_batch or device.type == "cpu")
+            self._precision = "float64" if double else "float32"
+            training_precision = self._precision if one_batch else "float32"
+        self._architecture = self._design(sample, schema, int(options["n_members"]))
+
+        # Rows that are merged have their units looked for afresh.
+        known = units if has_groups or not one_batch else None
+        split = partial(split_rows, sample, known, merge=one_batch)
+        holds_out = options["early_stopping"] and not has_validation
+        n_folds = (5 if self.module is None else 10) if holds_out else 0
+        trainer = Trainer(
+            self._architecture,
+            plan,
+            split(n_folds, options["n_members"]),
+            self._read_validation(*validation),
+            self._criterion(),
+            self.optimizer,
+            callbacks,
+            self.device,
+            getattr(torch, training_precision),
+            int(check_random_state(options["random_state"]).randint(2**31 - 3)),
+            options["n_jobs"],
+            options["verbose"],
+        )
+        if self.module is None:
+            self._architecture, saved, _ = train_built_in(trainer, options)
+        else:
+            trial = split(0 if has_validation else 5, 1)
+            saved = adapt_to_module(trainer, options, trial).train()
+        self._load_nets(saved, device)
+        self.history_ = mean_history([net["history"] for net in saved])
+        return trainer.split.held_out
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Predict the probability of each class.
@@ -168,82 +268,93 @@ class BaseNetworkEnsemble(
     def _decision_chunks(self, X: Any) -> Iterator[np.ndarray]:
         return (proba.argmax(axis=1) for proba in self._proba_chunks(X))
 
-    def _check_table(self, X: Any, *, reset: bool) -> Any:
-        """Check the shape and the names of a table, and leave its cells as they are."""
+    def _check_input(self, X: Any, *, reset: bool) -> Any:
+        """Check a table's shape and names, or the finite numbers for a module."""
+        takes_table = (self if reset else self._architecture).module is None
         if is_container(X):
-            raise TypeError(
-                f"X is a {type(X).__name__}, which only a backbone of your own can "
-                "take. Pass it as module, or pass X as an array or a data frame."
-            )
-        X = to_numpy(X)
-        if not is_into_dataframe(X):
-            X = as_matrix(X)
-            # A matrix of booleans, such as fingerprints, is one of zeros and ones.
-            X = X.astype(np.float32) if X.dtype == bool else X
-        return validate_data(self, X, reset=reset, skip_check_array=True)
-
-    def _check_rows(self, X: Any, *, reset: bool, custom: bool) -> Any:
-        """Check finite numbers, for a module or for networks from version 0.1.0."""
-        if custom and is_container(X):
+            if takes_table:
+                raise TypeError(
+                    f"X is a {type(X).__name__}, which only a backbone of your own can "
+                    "take. Pass it as module, or pass X as an array or a data frame."
+                )
             return read_container(X)
-        options = {"accept_sparse": "csr", "ensure_all_finite": False}
-        try:
-            X = validate_data(
-                self, to_numpy(X), reset=reset, allow_nd=custom, **options
-            )
-        except ValueError as error:
-            if "could not convert string" not in str(error):
-                raise
-            raise ValueError(
-                f"X must be numeric ({error}). Encode text and categories in a "
-                "pipeline first, for example with OneHotEncoder."
-            ) from error
+        X = to_numpy(X)
+        if takes_table:
+            if not is_into_dataframe(X):
+                X = as_matrix(X)
+                # A matrix of booleans, such as fingerprints, is one of zeros and ones.
+                X = X.astype(np.float32) if X.dtype == bool else X
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        if not reset and self._architecture.integers:
+            # Sequences of ids may be padded to another length than in `fit`.
+            return read_array(X, "X")
+        options = {"accept_sparse": "csr", "ensure_all_finite": False, "allow_nd": True}
+        X = validate_data(self, X, reset=reset, **options)
         check_finite_rows(X, "X")
         return X
 
     def _check_new_rows(self, X: Any) -> Any:
+        """Validate rows against the training rows, and encode a table."""
         check_is_fitted(self)
-        design = self._architecture
+        X, design = self._check_input(X, reset=False), self._architecture
         if design.schema is not None:
-            return design.read(self._check_table(X, reset=False))
-        if design.module is None:
-            return self._check_rows(X, reset=False, custom=False)
-        if design.integers and not is_container(X):
-            # Sequences of ids may be padded to another length than in `fit`.
-            X = read_array(X, "X")
-        else:
-            X = self._check_rows(X, reset=False, custom=True)
+            return pack(X, design.schema)
         shape = None if design.integers else design.input_shape
         check_like_training(X, shape, design.input_keys)
         return X
 
-    def _design(self, sample: Sample, dtype: torch.dtype) -> Architecture:
+    def _weigh_classes(self, totals: np.ndarray) -> np.ndarray:
+        """Give each class's weight, from the total sample weight of each."""
+        if self.class_weight == "balanced":
+            return np.asarray(totals.mean() / totals)
+        classes = self.classes_
+        weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
+        if not (np.isfinite(weights) & (weights >= 0)).all() or not weights.any():
+            raise ValueError(
+                "class_weight must hold finite weights of 0 or more, and not only "
+                f"zeros, got {self.class_weight}."
+            )
+        return np.asarray(weights)
+
+    def _read_validation(
+        self, X: Any, y: Any, class_weights: np.ndarray
+    ) -> Sample | None:
+        if X is None and y is None:
+            return None
+        if X is None:
+            raise ValueError("y_val is given without X_val. Pass both or neither.")
+        try:
+            rows = self._check_new_rows(X)
+        except ValueError as error:
+            raise ValueError(f"X_val is not like X: {error}") from error
+        y = check_labels(read_labels(rows, y), "y_val")
+        y = label_codes(y, self.classes_, "y_val")
+        check_same_length(rows.shape[0], y, "y_val", of="X_val")
+        weight = None if self.class_weight is None else class_weights[y]
+        return Sample(rows, y, weight, self._check_input(X, reset=False))
+
+    def _design(self, sample: Sample, schema: Any, n_members: int) -> Architecture:
+        """Describe the networks; the recipes will fill in the built-in layers."""
         X, module_params = sample.X, dict(self.module_params or {})
         layers: dict[str, Any]
         if self.module is not None:
-            device = nearest_device(self.device)
-            takes = inspect_module(self.module, module_params, X, device, dtype)
-            layers = {
-                "widths": (takes.width,),
-                "integers": takes.integers,
-                "input_keys": takes.keys,
-            }
+            place = nearest_device(self.device), getattr(torch, self._precision)
+            width, integers = inspect_module(self.module, module_params, X, *place)
+            keys = tuple(first) if isinstance(first := X[:1], dict) else ()
+            layers = {"widths": (width,), "integers": integers, "input_keys": keys}
         elif module_params:
             raise ValueError(
                 f"module_params has the entries {sorted(module_params)}, but module is "
                 "None. Pass a module, or size the built-in one by hidden_layer_sizes."
             )
         else:
-            assert self._schema is not None
-            layout = fit_layout(unpack(X, self._schema), self._schema, sample.weight)
-            # The recipes fill in the layers.
-            layers = {"widths": (), "schema": self._schema, "layout": layout}
+            layout = fit_layout(unpack(X, schema), schema, sample.weight)
+            layers = {"widths": (), "schema": schema, "layout": layout}
         return Architecture(
-            n_members=int(self.n_members),
+            n_members=n_members,
             n_classes=len(self.classes_),
             input_shape=X.shape[1:],
             batch_norm=bool(self.batch_norm),
-            scaling=None,
             module=self.module,
             module_params=module_params,
             **layers,
@@ -251,6 +362,7 @@ class BaseNetworkEnsemble(
         )
 
     def _forward(self, X: Any, draw: int | None = None) -> Activations:
+        """Run all members on validated rows, and calibrate their logits."""
         activations = run_networks([net.module_ for net in self.nets_], X, draw)
         design, logits = self._architecture, activations.output[0]
         offsets = torch.tensor(

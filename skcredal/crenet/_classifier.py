@@ -17,10 +17,10 @@ from ..credal import CredalSet
 from ..credal._bounds import mix_with_vacuous
 from ..novelty._percentiles import percentile, vacuous_share
 from ..novelty._sample import draw_sample
-from ._base import BaseNetworkEnsemble
+from ._base import BaseNetworkEnsemble, FitData
+from ._bounds import ensemble_bounds
 from ._docs import fill_docstring
-from ._fitting import FitData
-from ._interval import predict_bounds
+from ._layout import unpack
 from ._legacy_distance import legacy_vacuous_share
 from ._loss import CreNetLoss
 from ._network import Activations, Network, run_networks
@@ -29,11 +29,8 @@ from ._novelty import (
     Novelty,
     Views,
     fit_novelty,
-    needs_stand_in,
     novelty_scores,
 )
-from ._tabular.rows import unpack
-from ._tabular.spread import spread_bounds
 
 
 @fill_docstring
@@ -180,17 +177,11 @@ class CreNetClassifier(BaseNetworkEnsemble):
         self._novelty = self._reference = scores = None
         if self.distance_aware:
             rng = check_random_state(self.random_state)
-            sample = draw_sample(
-                data.identity, data.y, data.sample_weight, data.groups, rng
-            )
+            sample = draw_sample(data.units, data.y, data.sample_weight, None, rng)
             view = partial(self._views_of, X, [net.module_ for net in self.nets_])
             members = Members(view, data.held_out)
-            stand_in = None
-            if data.train_stand_in and needs_stand_in(members, sample):
-                network, held_out = data.train_stand_in()
-                stand_in = Members(partial(self._views_of, X, [network]), [held_out])
             table = None if schema is None else (unpack(X, schema), schema)
-            self._novelty, scores = fit_novelty(members, stand_in, table, sample)
+            self._novelty, scores = fit_novelty(members, None, table, sample)
         parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, scores))
         self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T
 
@@ -280,14 +271,6 @@ class CreNetClassifier(BaseNetworkEnsemble):
 
     def _combine(self, output: list[Tensor], rule: str) -> CredalSet:
         """Merge the members' probability bounds by their mean or their envelope."""
-        # Reductions are far faster in the heads' own layout, with the rows innermost.
-        lower, upper = (bound.mT for bound in predict_bounds(*output))
-        if rule == "mean":
-            lower, upper = lower.mean(dim=0), upper.mean(dim=0)
-        else:
-            lower, upper = lower.amin(dim=0), upper.amax(dim=0)
-            design = self._architecture
-            if design.spread is not None and design.n_members > 1:
-                low, high = spread_bounds(output[0], design.spread)
-                lower, upper = lower.minimum(low), upper.maximum(high)
-        return CredalSet._from_valid(lower.cpu().numpy().T, upper.cpu().numpy().T)
+        logits, radius = (part.cpu().numpy() for part in output)
+        bounds = ensemble_bounds(logits, radius, rule, self._architecture.spread)
+        return CredalSet._from_valid(*bounds)

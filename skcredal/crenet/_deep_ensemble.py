@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from .._utils.chunks import stack_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet, Uncertainty
-from ._base import BaseNetworkEnsemble
+from ._base import BaseNetworkEnsemble, FitData
 from ._docs import fill_docstring
-from ._fitting import FitData
 from ._loss import SoftmaxLoss
 
 _MEASURES = ("mutual_information", "entropy", "hartley")

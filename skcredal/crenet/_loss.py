@@ -1,17 +1,52 @@
-"""Training losses."""
+"""Interval SoftMax and the training losses, for any torch loop."""
 
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
+from torch.nn import functional
 
-from ._interval import check_logit_intervals
-from ._loss_math import interval_loss, worst_shares
 
-# Up to this many logits, torch spends longer dispatching than NumPy computing.
-_NUMPY_SIZE = 2**17
+def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
+    """Turn intervals of logits into intervals of probabilities.
+
+    The bounds of a class come from moving its logit to either end of
+    ``midpoint ± radius`` while the other classes stay at their midpoints. They
+    enclose ``softmax(midpoint)``, so the lower bounds sum to at most 1 and the
+    upper bounds to at least 1. Time and memory are linear in the number of
+    classes, and the result is differentiable.
+
+    Parameters
+    ----------
+    midpoint : Tensor of shape (..., n_classes)
+        Centres of the logit intervals.
+    radius : Tensor of shape (..., n_classes)
+        Non-negative half-lengths of the logit intervals.
+
+    Returns
+    -------
+    lower, upper : Tensor of shape (..., n_classes)
+        Probability bounds. :class:`skcredal.CredalSet` tightens them to the
+        reachable ones.
+
+    References
+    ----------
+    K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
+    NeurIPS 2024.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from skcredal.crenet import interval_softmax
+    >>> interval_softmax(torch.tensor([1.0, 0.0]), torch.tensor([1.0, 0.0]))
+    (tensor([0.5000, 0.2689]), tensor([0.8808, 0.2689]))
+    """
+    _check_intervals(midpoint, radius)
+    # Taking the top class out of the total would cancel, so it is masked instead.
+    top = midpoint.argmax(dim=-1, keepdim=True)
+    others = midpoint.scatter(-1, top, -torch.inf).logsumexp(dim=-1, keepdim=True)
+    log_proba = midpoint.log_softmax(dim=-1)
+    odds = log_proba - (-log_proba.exp().scatter(-1, top, 0)).log1p()
+    odds = odds.scatter(-1, top, midpoint.gather(-1, top) - others)
+    return (odds - radius).sigmoid(), (odds + radius).sigmoid()
 
 
 class CreNetLoss(nn.Module):
@@ -30,8 +65,7 @@ class CreNetLoss(nn.Module):
     - `sample_weight` has the shape of `target`. With weights, `delta` is a share
       of the total weight.
 
-    Leading axes index independent networks, whose losses are averaged. The
-    gradient is written by hand for speed, and cannot be differentiated again.
+    Leading axes index independent networks, whose losses are averaged.
 
     Parameters
     ----------
@@ -67,7 +101,7 @@ class CreNetLoss(nn.Module):
     ) -> Tensor:
         """Compute the loss of a batch, as a scalar."""
         midpoint, radius = output
-        check_logit_intervals(midpoint, radius)
+        _check_intervals(midpoint, radius)
         for name, value in (("target", target), ("sample_weight", sample_weight)):
             if value is not None and value.shape != midpoint.shape[:-1]:
                 raise ValueError(
@@ -76,11 +110,22 @@ class CreNetLoss(nn.Module):
                 )
         # Half precision has too little range for the exponentials.
         dtype = torch.promote_types(midpoint.dtype, torch.float32)
-        midpoint, radius = midpoint.to(dtype), radius.to(dtype)
-        loss: Tensor = _FusedIntervalLoss.apply(
-            midpoint, radius, target.long(), sample_weight, self.delta
-        )
-        return loss
+        # The stacked heads store the rows innermost, where reductions are fastest.
+        midpoint, radius = midpoint.mT.to(dtype), radius.mT.to(dtype)
+        log_proba = midpoint.log_softmax(dim=-2)
+        # This caps the log-odds of a class whose probability rounds to 1.
+        rest = (1 + torch.finfo(dtype).eps) - log_proba.exp()
+        odds = log_proba - rest.log()
+        # Both bounds go through each operation together.
+        bounds = torch.stack([odds - radius, odds + radius])
+        labels = target.long().unsqueeze(-2).expand(2, *target.shape[:-1], 1, -1)
+        own = functional.logsigmoid(bounds.gather(-2, labels))
+        total = bounds.sigmoid().sum(dim=-2, keepdim=True) + torch.finfo(dtype).tiny
+        losses = (total.log() - own).squeeze(-2)
+        share = _row_shares(target, sample_weight, dtype)
+        worst = _worst_shares(losses.detach()[0], share, self.delta)
+        n_networks = target.numel() // target.shape[-1]
+        return (losses * (torch.stack([worst, share]) / n_networks)).sum()
 
 
 class SoftmaxLoss(nn.Module):
@@ -98,12 +143,10 @@ class SoftmaxLoss(nn.Module):
         self, output: tuple[Tensor], target: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
         """Compute the loss of a batch, as a scalar."""
-        losses = nn.functional.cross_entropy(output[0].mT, target, reduction="none")
+        losses = functional.cross_entropy(output[0].mT, target, reduction="none")
         share = _row_shares(target, sample_weight, losses.dtype)
         if self.delta is not None:
-            share = (
-                share + worst_shares(torch, losses.detach(), share, self.delta)
-            ) / 2
+            share = (share + _worst_shares(losses.detach(), share, self.delta)) / 2
         return (losses * share).sum(dim=-1).mean()
 
 
@@ -115,33 +158,18 @@ def _row_shares(target: Tensor, weight: Tensor | None, dtype: torch.dtype) -> Te
     return weight.to(dtype) / total.clamp_(min=torch.finfo(dtype).tiny)
 
 
-def loss_and_gradients(
-    midpoint: Tensor,
-    radius: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    delta: float,
-) -> list[Tensor]:
-    """Compute the credal loss and its gradients in `midpoint` and `radius`."""
-    inputs = midpoint, radius, target, _row_shares(target, weight, midpoint.dtype)
-    if not midpoint.is_cpu or midpoint.numel() > _NUMPY_SIZE:
-        return list(interval_loss(torch, *inputs, delta=delta))
-    with np.errstate(all="ignore"):
-        results = interval_loss(np, *(t.detach().numpy() for t in inputs), delta=delta)
-    return [torch.from_numpy(np.asarray(array)) for array in results]
+def _worst_shares(losses: Tensor, share: Tensor, delta: float) -> Tensor:
+    """Each row's share of the part `delta` of its batch that has the highest loss."""
+    order = losses.argsort(descending=True)
+    ranked = share.gather(-1, order)
+    room = (ranked - ranked.cumsum(dim=-1)).add_(delta).clamp_(min=0)
+    return share.scatter(-1, order, room.minimum(ranked).div_(delta))
 
 
-class _FusedIntervalLoss(torch.autograd.Function):
-    """`loss_and_gradients` as one node of the graph."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        loss, *gradients = loss_and_gradients(*arguments)
-        ctx.save_for_backward(*gradients)
-        return loss
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_loss: Tensor) -> tuple[Tensor | None, ...]:
-        grad_midpoint, grad_radius = ctx.saved_tensors
-        return grad_midpoint * grad_loss, grad_radius * grad_loss, None, None, None
+def _check_intervals(midpoint: Tensor, radius: Tensor) -> None:
+    """Raise unless the shapes describe intervals for two or more classes."""
+    if midpoint.shape != radius.shape or midpoint.ndim < 1 or midpoint.shape[-1] < 2:
+        raise ValueError(
+            "midpoint and radius must share a shape (..., n_classes) with at least "
+            f"2 classes, got {tuple(midpoint.shape)} and {tuple(radius.shape)}."
+        )

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ._custom.rows import as_rows
+from ._datasets import as_rows
 from ._heads import StackedHead
 from ._runtime import default_device
-from ._tensors import map_tensors
+from ._tensors import map_tensors, state_to_arrays
 
 # What a backbone takes: a tensor, or a dict of them.
 Inputs = Any
@@ -75,11 +75,6 @@ class Backbone(nn.Module, metaclass=ABCMeta):
         to end. `draw` picks a dropout mask.
         """
 
-    def as_table(self, inputs: Inputs) -> Tensor:
-        """Give the coordinates in which distances between inputs are measured."""
-        table: Tensor = inputs.flatten(1)
-        return table
-
 
 class Network(nn.Module):
     """One or more members: a backbone and a head."""
@@ -112,16 +107,9 @@ class Network(nn.Module):
             if isinstance(layer, Dropout):
                 layer.generator = generator
 
-    def get_weights(self) -> dict[str, np.ndarray]:
-        """Copy the parameters and buffers to arrays."""
-        state = self.state_dict()
-        return {name: value.cpu().numpy().copy() for name, value in state.items()}
-
-    def set_weights(self, weights: dict[str, np.ndarray]) -> None:
-        """Load the result of `get_weights`."""
-        self.load_state_dict(
-            {name: torch.from_numpy(np.array(value)) for name, value in weights.items()}
-        )
+    def get_weights(self) -> dict[str, Any]:
+        """Copy the ``state_dict`` to arrays."""
+        return state_to_arrays(self.state_dict())
 
 
 def to_tensors(arrays: Any, device: torch.device, dtype: torch.dtype) -> Inputs:
@@ -140,22 +128,30 @@ def to_tensors(arrays: Any, device: torch.device, dtype: torch.dtype) -> Inputs:
 class Activations(NamedTuple):
     """What an ensemble computes for a chunk of rows."""
 
-    # Of shape (n_rows, width).
-    inputs: Tensor
+    # What the backbones took: a tensor, or a dict of them.
+    inputs: Inputs
     # For each network, of shape (n_members, width, n_rows).
     features: list[Tensor]
     # The parts of the heads' output in float64: (n_members, n_rows, n_classes).
     output: list[Tensor]
 
     def views(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the inputs, and all members' features side by side, as tables."""
+        """Give the inputs, and all members' features side by side, as tables.
+
+        Of a dict, the inputs are its first entry: the built-in networks' dense inputs.
+        """
+        inputs = self.inputs
+        inputs = next(iter(inputs.values())) if isinstance(inputs, dict) else inputs
+        inputs = inputs.reshape(len(inputs), -1)
         features = torch.cat(self.features).flatten(0, 1).T
-        return self.inputs.cpu().double().numpy(), features.cpu().double().numpy()
+        return inputs.cpu().double().numpy(), features.cpu().double().numpy()
 
 
 @torch.no_grad()
-def run_networks(networks: Sequence[Network], X: Any, draw: int | None) -> Activations:
-    """Run every member on the same validated rows."""
+def run_networks(
+    networks: Sequence[Network], X: Any, draw: int | None = None
+) -> Activations:
+    """Run every member on the same validated rows, under the dropout masks `draw`."""
     inputs = networks[0].to_input(X)
     features, outputs = [], []
     with default_device(networks[0].head.weight.device):
@@ -168,6 +164,6 @@ def run_networks(networks: Sequence[Network], X: Any, draw: int | None) -> Activ
                 network.eval()
             features.append(network.backbone(own, draw))
             outputs.append(network.head(features[-1]))
-    parts = (p[0] if len(p) == 1 else torch.cat(p) for p in zip(*outputs, strict=True))
-    table = networks[0].backbone.as_table(inputs)
-    return Activations(table, features, [part.double() for part in parts])
+    # Joined with the rows innermost, as the heads give them.
+    parts = (torch.cat([t.mT for t in p]).mT for p in zip(*outputs, strict=True))
+    return Activations(inputs, features, [part.double() for part in parts])

@@ -1,50 +1,51 @@
 """The fitted nets of an ensemble: where they live, and how they are pickled."""
 
-import inspect
+import io
 from abc import ABCMeta, abstractmethod
 from typing import Any, Self
 
+import numpy as np
 import torch
 from sklearn.base import BaseEstimator
+from skorch.history import History
 from torch import nn
 
+from .._utils.state import State, VersionedMixin
 from ._architecture import Architecture
 from ._runtime import nearest_device, resolve_device
 from ._tensors import copy_to_cpu, is_on_gpu
-from ._training.saving import SavedNet, load_net, load_network, save_net, saved_dtype
+from ._training.net import Plan, make_net
+from ._training.trainer import SavedNet, load_network, save_net
 
-_STATE_VERSION = 2
 _MODULE_PREFIX = "module__"
-# The options in which a user may have left tensors on a GPU.
-_TENSOR_HOLDERS = ("module", "module_params", "callbacks")
 
 
-class NetworkState(BaseEstimator, metaclass=ABCMeta):
+class NetworkState(VersionedMixin, BaseEstimator, metaclass=ABCMeta):
     """The parameters and the pickled state of an ensemble of networks."""
 
     module_params: dict[str, Any] | None
     optimizer: Any
     device: str | torch.device
     _architecture: Architecture
+    # The name of the precision in which the fitted nets compute.
+    _precision: str
 
     @abstractmethod
     def _criterion(self) -> nn.Module:
         """Make the training loss."""
 
-    def _load_nets(
-        self, saved: list[SavedNet], device: torch.device, dtype: torch.dtype
-    ) -> None:
+    def _load_nets(self, saved: list[SavedNet], device: torch.device) -> None:
         """Build `nets_` from arrays, after training and after unpickling alike."""
-        self.nets_ = [
-            load_net(
-                load_network(self._architecture, net, device, dtype),
-                net,
-                self._criterion(),
-                self.optimizer,
-            )
-            for net in saved
-        ]
-        self.device_ = str(device)
+        self.nets_, self.device_ = [], str(device)
+        dtype = getattr(torch, self._precision)
+        for one in saved:
+            network = load_network(self._architecture, one, device, dtype)
+            plan = Plan(**one["plan"])
+            net = make_net(network, self._criterion(), plan, self.optimizer)
+            net.history = History({**row, "batches": []} for row in one["history"])
+            net.callbacks = one.get("callbacks") or None
+            net.callbacks_ += net.callbacks or []
+            self.nets_.append(net)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Get the parameters, with the entries of `module_params` as ``module__*``.
@@ -87,43 +88,49 @@ class NetworkState(BaseEstimator, metaclass=ABCMeta):
         if "device" in params and hasattr(self, "nets_"):
             device = resolve_device(params["device"])
             if str(device) != self.device_:
-                saved = [save_net(net) for net in self.nets_]
-                self._load_nets(saved, device, saved_dtype(saved[0]))
+                self._load_nets([save_net(net) for net in self.nets_], device)
         super().set_params(**params)
         if entries:
             self.module_params = {**(self.module_params or {}), **entries}
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {**super().__getstate__(), "_state_version": _STATE_VERSION}
-        holders = [state]
+    def __getstate__(self) -> State:
+        state = super().__getstate__()
         if "nets_" in state:
             state["_architecture"] = dict(vars(self._architecture))
             state["nets_"] = [save_net(net) for net in self.nets_]
-            holders.append(state["_architecture"])
-        copies: dict[int, Any] = {}
-        for holder in holders:
-            for name in _TENSOR_HOLDERS:
-                if is_on_gpu(value := holder.get(name)):
-                    if id(value) not in copies:
-                        copies[id(value)] = copy_to_cpu(value)
-                    holder[name] = copies[id(value)]
+            for net in state["nets_"]:
+                net["weights"] = {k: _shrink(v) for k, v in net["weights"].items()}
+        # The user may have left tensors on a GPU in these options.
+        for holder in (state, state.get("_architecture", {})):
+            for name in ("module", "module_params", "callbacks"):
+                if is_on_gpu(holder.get(name)):
+                    holder[name] = copy_to_cpu(holder[name])
+            if isinstance(holder.get("module"), torch.jit.ScriptModule):
+                holder["module"] = _Scripted(holder["module"])
         return state
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # An older pickle lacks the parameters that were added since.
-        parameters = inspect.signature(type(self)).parameters.values()
-        state = {
-            p.name: p.default for p in parameters if p.default is not p.empty
-        } | state
-        version = state.pop("_state_version")
-        if version > _STATE_VERSION:
-            raise ValueError(
-                f"This {type(self).__name__} was saved in format {version}, and this "
-                f"release reads formats up to {_STATE_VERSION}. Upgrade skcredal."
-            )
-        super().__setstate__(state)
+    def _restore(self, state: State) -> None:
+        super()._restore(state)
         if "nets_" in state:
             self._architecture = Architecture(**state["_architecture"])
-            saved = state["nets_"]
-            self._load_nets(saved, nearest_device(self.device), saved_dtype(saved[0]))
+            self._load_nets(state["nets_"], nearest_device(self.device))
+
+
+class _Scripted:
+    """Pickles as the TorchScript module that it holds, which only torch can save."""
+
+    def __init__(self, module: torch.jit.ScriptModule) -> None:
+        self.module = module
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return torch.jit.load, (io.BytesIO(self.module.save_to_buffer()), "cpu")
+
+
+def _shrink(weights: Any) -> Any:
+    """Halve the size of float64 weights that were trained in float32."""
+    if getattr(weights, "dtype", None) != np.float64:
+        return weights
+    with np.errstate(over="ignore"):
+        single = weights.astype(np.float32)
+    return single if np.array_equal(single, weights) else weights

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Real
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -17,8 +17,10 @@ from torch import Tensor, nn
 
 from .._utils.validation import to_numpy
 
+T = TypeVar("T")
+
 _BOOKKEEPING = frozenset(vars(nn.Module()))
-# A saved tensor is a dict with this one key, which tells it from a saved array.
+# A saved tensor is a dict with this key, which tells it from a saved array.
 _TENSOR = "__tensor__"
 
 
@@ -41,11 +43,8 @@ def move(module: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
             return tensor.to(device, torch.promote_types(tensor.dtype, dtype))
         return tensor.to(device)
 
-    module.to(dtype)
-    if device.type == "cpu":
-        module.cpu()
-    else:
-        module.to(device)
+    # Unlike `to(dtype)`, these leave complex tensors complex.
+    (module.double() if dtype == torch.float64 else module.float()).to(device)
     for layer in module.modules():
         for name, value in _attributes(layer).items():
             if any(isinstance(leaf, Tensor) for leaf in _leaves(value)):
@@ -57,16 +56,34 @@ def is_on_gpu(value: Any) -> bool:
     return any(tensor.is_cuda for tensor in _tensors_in(value, set()))
 
 
-def copy_to_cpu(value: Any) -> Any:
+def copy_to_cpu(value: T) -> T:
     """Copy an object deeply, with its tensors on the CPU and no gradients."""
     copies: dict[int, Any] = {}
     for tensor in _tensors_in(value, set()):
         if not nn.parameter.is_lazy(tensor):
-            twin = tensor.detach().to("cpu", copy=True)
+            moved = tensor.detach().to("cpu", copy=True)
             if isinstance(tensor, nn.Parameter):
-                twin = nn.Parameter(twin, tensor.requires_grad)
-            copies[id(tensor)] = twin
+                moved = nn.Parameter(moved, tensor.requires_grad)
+            copies[id(tensor)] = moved
     return copy.deepcopy(value, copies)
+
+
+def state_to_arrays(state: dict[str, Any]) -> dict[str, Any]:
+    """Copy a ``state_dict``: dense tensors to arrays, and the rest to lists of one."""
+    return {
+        name: value.numpy(force=True).copy()
+        if isinstance(value, Tensor) and value.layout == torch.strided
+        else [_save(value)]
+        for name, value in state.items()
+    }
+
+
+def arrays_to_state(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Undo `state_to_arrays`, on the CPU."""
+    return {
+        name: _load(value[0] if isinstance(value, list) else {_TENSOR: value})
+        for name, value in arrays.items()
+    }
 
 
 def get_constants(module: nn.Module) -> dict[str, Any]:
@@ -81,8 +98,7 @@ def get_constants(module: nn.Module) -> dict[str, Any]:
             is_setting = is_stock and all(isinstance(leaf, Real) for leaf in leaves)
             if leaves and all(map(_is_numeric, leaves)) and not is_setting:
                 constants[f"{path}.{name}".lstrip(".")] = value
-    arrays: dict[str, Any] = map_tensors(lambda t: {_TENSOR: to_numpy(t)}, constants)
-    return copy.deepcopy(arrays)
+    return {name: _save(value) for name, value in constants.items()}
 
 
 def set_constants(module: nn.Module, constants: dict[str, Any]) -> None:
@@ -92,10 +108,31 @@ def set_constants(module: nn.Module, constants: dict[str, Any]) -> None:
         setattr(module.get_submodule(path), name, _load(value))
 
 
+def _save(value: Any) -> Any:
+    """Copy nested containers, with each tensor as a dict of arrays."""
+
+    def describe(tensor: Tensor) -> dict[str, Any]:
+        if tensor.layout == torch.strided:
+            return {_TENSOR: to_numpy(tensor.resolve_conj())}
+        cells = tensor.to_sparse_coo().coalesce()
+        where = to_numpy(cells.indices()), list(cells.shape), str(tensor.layout)
+        return {_TENSOR: to_numpy(cells.values()), "sparse": where}
+
+    return copy.deepcopy(map_tensors(describe, value))
+
+
 def _load(value: Any) -> Any:
+    """Undo `_save`, on the CPU."""
     if type(value) is dict:
         if _TENSOR in value:
-            return torch.from_numpy(np.array(value[_TENSOR]))
+            tensor = torch.from_numpy(np.array(value[_TENSOR]))
+            if "sparse" not in value:
+                return tensor
+            indices, shape, layout = value["sparse"]
+            cells = torch.sparse_coo_tensor(
+                indices, tensor, shape, check_invariants=True
+            )
+            return cells.to_sparse(layout=getattr(torch, layout.removeprefix("torch.")))
         return {key: _load(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_load, value))
@@ -121,11 +158,9 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _is_numeric(leaf: Any) -> bool:
-    if isinstance(leaf, Tensor):
-        return leaf.layout == torch.strided
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.dtype.kind in "biufc"
-    return type(leaf) in (bool, int, float)
+    return isinstance(leaf, Tensor) or type(leaf) in (bool, int, float)
 
 
 def _tensors_in(value: Any, seen: set[int]) -> Iterator[Tensor]:

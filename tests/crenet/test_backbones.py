@@ -180,6 +180,67 @@ def test_a_module_that_cannot_be_rebuilt_is_refused(make, blobs):
         make(module=Hidden).fit(*blobs)
 
 
+class Spectral(nn.Linear):
+    """Complex tensors, as a parameter, a buffer and a plain attribute."""
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.filter = nn.Parameter(torch.randn(3, dtype=torch.complex64))
+        self.register_buffer("turn", torch.polar(torch.ones(3), torch.rand(3)))
+        self.back = torch.polar(torch.ones(3), torch.rand(3)).conj()
+
+    def forward(self, x):
+        spectrum = torch.fft.rfft(super().forward(x))
+        return torch.fft.irfft(spectrum * self.filter * self.turn * self.back)
+
+
+class Counting(nn.Linear):
+    """Extra state, which changes in training and affects the output."""
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.notes = {"name": "counter", "steps": 0, "shift": torch.zeros(4)}
+
+    def get_extra_state(self):
+        return dict(self.notes)
+
+    def set_extra_state(self, state):
+        self.notes = dict(state)
+
+    def forward(self, x):
+        self.notes["steps"] += self.training
+        return (super().forward(x) + self.notes["shift"] + self.notes["steps"]).sin()
+
+
+class Graph(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("edges", torch.rand(4, 4).triu().to_sparse())
+
+    def forward(self, x):
+        return (self.edges @ super().forward(x).T).T
+
+
+def scripted():
+    return torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:The members' backbones")
+@pytest.mark.parametrize("module", [Spectral, Counting, Graph, scripted, "instance"])
+def test_every_kind_of_state_is_saved(blobs, module):
+    class Predict(Callback):
+        def on_train_end(self, net, **kwargs):
+            trained.append(net.predict_proba(X))
+
+    X, y, trained = blobs[0].astype(np.float32), blobs[1], []
+    module = scripted() if module == "instance" else module
+    model = CreNetClassifier(1, module=module, max_epochs=3, callbacks=[Predict()])
+    model.set_params(early_stopping=True, learning_rate=0.01, random_state=0).fit(X, y)
+    loaded = pickle.loads(pickle.dumps(model.set_params(callbacks=None)))
+    for net in (model.nets_[0], loaded.nets_[0]):
+        assert_allclose(net.predict_proba(X), trained[0], atol=1e-4)
+
+
 class Words(nn.Module):
     def __init__(self):
         super().__init__()

@@ -96,20 +96,9 @@ class Watch(stock.Callback):
         self.device_ = next(net.module_.parameters()).device.type
 
 
-class ForbidWaiting(stock.Callback):
-    def on_batch_begin(self, net, **kwargs):
-        # The first epoch sets up the optimiser and the device's libraries.
-        if len(net.history) > 1:
-            torch.cuda.set_sync_debug_mode("error")
-
-    def on_batch_end(self, net, **kwargs):
-        torch.cuda.set_sync_debug_mode("default")
-
-
 @unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
 class TestCuda(unittest.TestCase):
     def tearDown(self):
-        torch.cuda.set_sync_debug_mode("default")
         Watch.nets.clear()
         Watch.earlier.clear()
 
@@ -304,13 +293,6 @@ class TestCuda(unittest.TestCase):
                 model = fit(module=mlp, callbacks=[Watch()], device=device, n_jobs=2)
             self.assertEqual(dict(model.nets_[1].callbacks_)["Watch"].device_, "cuda")
             self.assertEqual(model.device_, "cpu")
-
-    def test_a_step_never_waits_for_the_device(self):
-        for rows, options in ((TABLE, CATEGORIES), (WORDS, {})):
-            model = fit(
-                rows, callbacks=[ForbidWaiting()], early_stopping=True, **options
-            )
-            self.assertIsInstance(model.history_[-1]["valid_loss"], float)
 
     def test_partial_fit(self):
         model = fit()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
@@ -9,7 +10,13 @@ from sklearn.metrics import log_loss
 
 from benchmarks.true_probabilities import TASKS, measure
 from skcredal.crenet import DeepEnsembleClassifier
-from skcredal.crenet._tabular.assessment import fit_scaling
+from skcredal.crenet._training.hooks import fit_temperature
+
+
+def fit_scaling(logits, y, share, totals):
+    tensors = map(torch.from_numpy, (logits, y, share))
+    w, offsets, losses = fit_temperature(*tensors, totals, np.zeros(2))
+    return np.exp(w[0]), offsets, losses.numpy() @ share
 
 
 def test_two_class_scaling_is_logistic_regression():

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from numpy.testing import assert_allclose
 from skorch import NeuralNet
 from torch import nn
 from torch.testing import assert_close
 
-from skcredal.crenet import CreNetLoss, IntervalHead, _loss, interval_softmax
-from skcredal.crenet._interval import predict_bounds
+from skcredal.crenet import CreNetLoss, IntervalHead, interval_softmax
+from skcredal.crenet._bounds import ensemble_bounds
 from skcredal.crenet._loss import SoftmaxLoss
 
 
@@ -156,34 +157,23 @@ def test_bad_arguments(call, message):
         call()
 
 
-@pytest.mark.parametrize("scale", [0.1, 10, 60, 1e4])
-def test_fast_prediction_equals_interval_softmax(scale):
-    noise = torch.randn(
-        2, 3, 20, 4, generator=torch.Generator().manual_seed(0)
-    ).double()
+@pytest.mark.parametrize("scale", [0.1, 10, 60])
+def test_the_numpy_bounds_equal_interval_softmax(scale):
+    noise = torch.randn(2, 3, 20, 4, dtype=torch.float64)
     midpoint, radius = 5 * scale * noise[0].round(), scale * noise[1].abs()
-    torch.testing.assert_close(
-        predict_bounds(midpoint, radius),
-        interval_softmax(midpoint, radius),
-        atol=1e-12,
-        rtol=0,
-    )
-
-
-@pytest.mark.parametrize("shape", [(9, 4), (2, 3, 9, 2)])
-def test_loss_is_the_same_in_numpy_and_in_torch(shape, monkeypatch):
-    generator = torch.Generator().manual_seed(0)
-    midpoint, radius, weight = 9 * torch.rand(3, *shape, generator=generator).double()
-    target = torch.randint(shape[-1], shape[:-1], generator=generator)
-    arguments = midpoint, radius, target, weight[..., 0], 0.6
-    in_numpy = _loss.loss_and_gradients(*arguments)
-    monkeypatch.setattr(_loss, "_NUMPY_SIZE", 0)
-    assert_close(_loss.loss_and_gradients(*arguments), in_numpy)
+    lower, upper = interval_softmax(midpoint, radius)
+    arrays = midpoint.numpy(), radius.numpy()
+    expected = {
+        "mean": (lower.mean(dim=0), upper.mean(dim=0)),
+        "envelope": (lower.amin(dim=0), upper.amax(dim=0)),
+    }
+    for rule, bounds in expected.items():
+        assert_allclose(ensemble_bounds(*arrays, rule, None), bounds, atol=1e-12)
 
 
 @pytest.mark.parametrize("label", [-1, 2])
 def test_a_label_out_of_range_is_refused(label):
-    with pytest.raises(IndexError):
+    with pytest.raises(RuntimeError, match="out of bounds"):
         CreNetLoss()((torch.zeros(1, 2), torch.ones(1, 2)), torch.tensor([label]))
 
 

@@ -18,9 +18,8 @@ from skorch.callbacks import Callback
 
 from skcredal.crenet import CreNetLoss
 from skcredal.crenet._loss import SoftmaxLoss
-from skcredal.crenet._training.batches import batch_cuts, count_batches
-from skcredal.crenet._training.plan import Plan
-from skcredal.crenet._training.saving import make_net
+from skcredal.crenet._training.data import batch_cuts, count_batches
+from skcredal.crenet._training.net import Plan, make_net
 
 
 class Interrupt(Callback):
@@ -186,7 +185,7 @@ def test_the_moving_average_follows_the_steps_and_leaves_them_alone(make, blobs)
     for span in (0, 1):
         steps, plan = [], Plan(epochs=10, batch_size=30, average_epochs=span)
         loss = CreNetLoss() if network.head.interval else SoftmaxLoss()
-        net = make_net(copy.deepcopy(network), loss, plan, callbacks=[Steps()])
+        net = make_net(copy.deepcopy(network), loss, plan, None, callbacks=[Steps()])
         net.module_.seed_dropout(0)
         net.partial_fit(*blobs)
         runs.append(torch.stack(steps))

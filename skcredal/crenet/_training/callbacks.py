@@ -12,10 +12,18 @@ from skorch import callbacks as stock
 from skorch.callbacks.scoring import ScoringBase
 from torch import Tensor, nn
 
-from .._custom.backbone import MODULE_PREFIX, CustomBackbone
+from .._module import MODULE_PREFIX, CustomBackbone
 from .._network import Network
-from .loggers import HANDLES, LOGGERS, tag_logger
 
+LOGGERS = (
+    stock.MlflowLogger,
+    stock.NeptuneLogger,
+    stock.SacredLogger,
+    stock.TensorBoard,
+    stock.WandbLogger,
+)
+# The attributes through which callbacks write. The members' copies share them.
+_HANDLES = frozenset({"client", "experiment", "run", "sink", "wandb_run", "writer"})
 _CHECKPOINTS = (stock.Checkpoint, stock.TrainEndCheckpoint)
 
 
@@ -69,10 +77,12 @@ def needs_own_net(callback: Any) -> bool:
         return "ReduceLROnPlateau" in str(callback.policy)
     if isinstance(callback, stock.ParamMapper):
         return not isinstance(callback, stock.Freezer | stock.Unfreezer)
+    method = callback.on_epoch_end
+    is_stock = method.__module__.startswith("skorch.")
     return (
         isinstance(callback, ScoringBase | stock.GradientNormClipping)
         or getattr(callback, "monitor", None) is not None
-        or "dataset_valid" in _own_arguments(callback)
+        or (not is_stock and "dataset_valid" in inspect.signature(method).parameters)
     )
 
 
@@ -80,22 +90,6 @@ def picks_weights(callback: Any) -> bool:
     """Tell whether a callback decides when training ends or which weights it keeps."""
     is_restorer = isinstance(callback, stock.Checkpoint) and callback.load_best
     return bool(is_restorer) or isinstance(callback, stock.EarlyStopping)
-
-
-def reads_batch_losses(callback: Any) -> bool:
-    """Tell whether a callback reads each batch's loss from the history at once."""
-    is_logger = getattr(callback, "log_on_batch_end", False)
-    return is_logger or isinstance(callback, stock.ProgressBar)
-
-
-def resumes(callbacks: Sequence[Any]) -> bool:
-    """Tell whether a `LoadInitState` will find a checkpoint to start from."""
-    return any(
-        _is_saved(callback.checkpoint, tag)
-        for callback in bare(callbacks)
-        if isinstance(callback, stock.LoadInitState)
-        for tag in ("", "member1")
-    )
 
 
 def copy_callbacks(
@@ -122,40 +116,23 @@ def copy_callbacks(
             _tag_files(callback, tag)
             callback.initialize()
         elif isinstance(callback, LOGGERS) and tag:
-            tag_logger(callback, tag, is_last=member == n_nets - 1)
+            _tag_logger(callback, tag, is_last=member == n_nets - 1)
     return copies
-
-
-def own_callbacks(net: Any) -> list[tuple[str, Any]]:
-    """Give a net's callbacks of the user's own classes, which may hold results."""
-    return [
-        (name, callback)
-        for name, callback in net.callbacks_
-        if not type(callback).__module__.startswith(("skorch.", "skcredal."))
-    ]
-
-
-def _own_arguments(callback: Any) -> set[str]:
-    """Name the arguments of an `on_epoch_end` that the user wrote."""
-    method = callback.on_epoch_end
-    if method.__module__.startswith("skorch."):
-        return set()
-    return set(inspect.signature(method).parameters)
 
 
 def _copy(callback: Any, memo: dict[int, Any]) -> Any:
     """Copy a callback deeply, but share its output channels and open files."""
     if callback is None or id(callback) in memo:
         return memo.get(id(callback))
-    twin = memo[id(callback)] = object.__new__(type(callback))
+    clone = memo[id(callback)] = object.__new__(type(callback))
     for name, value in vars(callback).items():
         if isinstance(value, stock.Callback):
             value = _copy(value, memo)
-        elif name not in HANDLES and not name.startswith("f_"):
+        elif name not in _HANDLES and not name.startswith("f_"):
             with suppress(TypeError):
                 value = copy.deepcopy(value, memo)
-        vars(twin)[name] = value
-    return twin
+        vars(clone)[name] = value
+    return clone
 
 
 def _files(checkpoint: Any) -> dict[str, Any]:
@@ -241,3 +218,55 @@ def _apply_unstacked(
     function(member)
     parameter.detach()[0] = member.detach()
     parameter.requires_grad_(member.requires_grad)
+
+
+def _tag_logger(logger: Any, tag: str, is_last: bool) -> None:
+    """File a logger's records under `tag`; only the last member closes the log."""
+    for option in ("close_after_train", "terminate_after_train"):
+        if hasattr(logger, option) and not is_last:
+            setattr(logger, option, False)
+    if isinstance(logger, stock.TensorBoard):
+        logger.key_mapper = partial(_tagged_key, logger.key_mapper, tag)
+    elif isinstance(logger, stock.NeptuneLogger):
+        logger.base_namespace = f"{logger.base_namespace.rstrip('/')}/{tag}"
+    elif isinstance(logger, stock.WandbLogger):
+        logger.wandb_run = _WandbRun(logger.wandb_run, tag)
+    else:
+        logger.initialize()
+        logger.batch_suffix = f"{logger.batch_suffix_}/{tag}"
+        logger.epoch_suffix = f"{logger.epoch_suffix_}/{tag}"
+        if isinstance(logger, stock.MlflowLogger):
+            logger.client = _MlflowClient(logger.client_, tag)
+
+
+def _tagged_key(key_mapper: Callable[[str], str], tag: str, key: str) -> str:
+    return f"{key_mapper(key)}/{tag}"
+
+
+class _Tagged:
+    """A proxy for a logger's handle, which passes on what it does not change."""
+
+    def __init__(self, handle: Any, tag: str) -> None:
+        self.handle = handle
+        self.tag = tag
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.handle, name)
+
+
+class _WandbRun(_Tagged):
+    def log(self, values: dict[str, Any]) -> None:
+        self.handle.log({f"{key}/{self.tag}": value for key, value in values.items()})
+
+    @property
+    def dir(self) -> str:
+        folder = os.path.join(self.handle.dir, self.tag)
+        os.makedirs(folder, exist_ok=True)
+        return folder
+
+
+class _MlflowClient(_Tagged):
+    def log_artifact(self, run_id: str, path: Any) -> None:
+        self.handle.log_artifact(run_id, path, artifact_path=self.tag)

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import entropy
+from scipy.optimize import minimize
 from skorch.callbacks import Callback
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
 from torch.optim.swa_utils import get_ema_multi_avg_fn
+from tqdm.auto import tqdm
 
-from .batches import MemberRows, count_batches
+from .._tensors import map_tensors
+from .data import Batch, MemberRows, count_batches
 
 # Rows that estimate the head's statistics after an epoch, and at the end.
 _EPOCH_STATISTICS_ROWS = 512
@@ -19,10 +22,8 @@ _FINAL_STATISTICS_ROWS = 8192
 _LONGEST_AVERAGE = 0.1
 # Neighbouring steps are much alike, so it takes about this many from its span.
 _AVERAGED_STEPS = 12
-
-
-class StopTraining(Exception):
-    """A callback has ended the training on purpose."""
+# The temperature's factor lies within this ratio of 1.
+_WIDEST_FACTOR = 5.0
 
 
 class Hook(Callback):
@@ -35,8 +36,8 @@ class Hook(Callback):
         return {k: v for k, v in vars(self).items() if not k.endswith("_")}
 
 
-class OneCycle(Hook):
-    """Raise the learning rates linearly, then lower them along a cosine."""
+class CosineSchedule(Hook):
+    """Raise the rates for the share `warmup` of the steps, then follow a cosine."""
 
     def __init__(self, warmup: float) -> None:
         self.warmup = warmup
@@ -49,27 +50,28 @@ class OneCycle(Hook):
         self, net: Any, dataset_train: MemberRows, **kwargs: Any
     ) -> None:
         n_batches = count_batches(len(dataset_train), net.batch_size)
-        self.n_steps_ = n_batches * len(net.epochs_)
-        self.step_ = n_batches * (len(net.history) - 1 - net.epochs_.start)
+        n_steps = n_batches * len(net.epochs_)
+        done = n_batches * net.epochs_.index(len(net.history) - 1)
+        rise = int(self.warmup * n_steps)
 
-    def on_batch_begin(self, net: Any, training: bool, **kwargs: Any) -> None:
-        if not training:
-            return
-        rise = int(self.warmup * self.n_steps_)
-        if self.step_ < rise:
-            factor = (self.step_ + 1) / (rise + 1)
-        else:
-            progress = (self.step_ - rise) / (self.n_steps_ - rise)
-            factor = (1 + math.cos(math.pi * progress)) / 2
-        self._scale(net, factor)
-        self.step_ += 1
+        def factor(step: int) -> float:
+            if done + step < rise:
+                return (done + step + 1) / (rise + 1)
+            return (1 + math.cos(math.pi * (done + step - rise) / (n_steps - rise))) / 2
+
+        self._reset(net)
+        self.scheduler_ = LambdaLR(net.optimizer_, factor)
+
+    def on_batch_end(self, net: Any, training: bool, **kwargs: Any) -> None:
+        if training:
+            self.scheduler_.step()
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        self._scale(net, 1.0)
+        self._reset(net)
 
-    def _scale(self, net: Any, factor: float) -> None:
+    def _reset(self, net: Any) -> None:
         for group, peak in zip(net.optimizer_.param_groups, self.peaks_, strict=True):
-            group["lr"] = peak * factor
+            group["lr"] = group["initial_lr"] = peak
 
 
 class MovingAverage(Hook):
@@ -117,39 +119,100 @@ class MovingAverage(Hook):
         self.weights_, self.average_, self.latest_ = [], [], []
 
 
-class KeepBest(Hook):
-    """Stop when the validation loss has clearly risen, and go back to its best.
+class EarlyStopping(Hook):
+    """Keep the latest weights whose held-out loss is not clearly above the lowest.
 
-    Stopping at the first plateau would underfit clean data, where most of the gain
-    comes late in the decay of the learning rate.
+    "Clearly" is by `standard_errors` of the paired difference. So noisy data stops
+    soon after its best epoch, while clean data, whose loss hangs on a few rows, trains
+    on. If the networks will be `calibrated` afterwards, the loss is taken at its best
+    temperature, since mere overconfidence does no harm then.
     """
 
-    def __init__(self, tolerance: float, patience: int) -> None:
-        self.tolerance = tolerance
-        self.patience = patience
+    def __init__(self, standard_errors: float, calibrated: bool) -> None:
+        self.standard_errors = standard_errors
+        self.calibrated = calibrated
 
     def on_train_begin(self, net: Any, y: np.ndarray, **kwargs: Any) -> None:
-        self.entropy_ = min(entropy(np.bincount(y)), 1.0)
-        self.best_loss_, self.misses_ = math.inf, 0
-        self.best_state_: dict[str, Tensor] = {}
+        self.batches_: list[tuple[Tensor, ...]] = []
+        self.best_losses_: Tensor | None = None
+        self.state_: dict[str, Any] = {}
+        self.misses_, self.totals_, self.scaling_ = 0, np.bincount(y), np.zeros(2)
+        # A slow start is no sign of overfitting: wait longer in a longer training.
+        self.patience = max(3, math.ceil(0.15 * net.max_epochs))
+
+    def on_batch_end(
+        self, net: Any, batch: Batch, training: bool, y_pred: Tensor, **kwargs: Any
+    ) -> None:
+        if not training and batch.weight is not None:
+            self.batches_.append((y_pred, batch.y, batch.weight.flatten()))
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        loss = net.history[-1].get("valid_loss")
-        if loss is None:
+        if not self.batches_:
             return
-        if loss < self.best_loss_:
-            state = net.module_.state_dict()
-            self.best_loss_ = loss
-            self.best_state_ = {name: value.clone() for name, value in state.items()}
-        noise = self.tolerance * (self.best_loss_ + self.entropy_)
-        self.misses_ = self.misses_ + 1 if loss > self.best_loss_ + noise else 0
-        if self.misses_ == self.patience:
-            raise StopTraining
+        logits, y, weight = (
+            torch.cat(p).cpu() for p in zip(*self.batches_, strict=True)
+        )
+        self.batches_, share = [], weight / weight.sum()
+        if self.calibrated:
+            self.scaling_, _, losses = fit_temperature(
+                logits, y, share, self.totals_, self.scaling_
+            )
+        else:
+            losses = torch.nn.functional.cross_entropy(logits, y, reduction="none")
+        best, is_clear = self.best_losses_, False
+        if best is None or (rise := float((losses - best) @ share)) <= 0:
+            self.best_losses_ = losses
+        else:
+            error = float(((losses - best - rise) * share).norm())
+            is_clear = rise > self.standard_errors * error
+        self.misses_ = self.misses_ + 1 if is_clear else 0
+        if not is_clear:
+            self.state_ = map_tensors(Tensor.clone, dict(net.module_.state_dict()))
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
         if self.misses_:
-            net.module_.load_state_dict(self.best_state_)
-        self.best_state_ = {}
+            net.module_.load_state_dict(self.state_)
+        self.state_, self.best_losses_ = {}, None
+
+
+def fit_temperature(
+    logits: Tensor, y: Tensor, share: Tensor, totals: np.ndarray, start: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, Tensor]:
+    """Fit ``exp(w[0]) * logits + offsets``: give `w`, the offsets and each row's loss.
+
+    The credal loss stresses the rows that fit worst, which flattens the logits and
+    favours rare classes. So the offsets are `w[1]` times the log of the classes'
+    `totals`, and two numbers are fitted however many classes there are. A weak prior
+    keeps the logits as they are when the rows are few or all right.
+
+    `logits` is on the CPU, with the shape (n_rows, n_classes). `share` holds the rows'
+    weights, which sum to 1, and the search begins at `start`.
+    """
+    # One over the effective number of rows.
+    penalty = float(share @ share)
+    direction = np.log(totals / totals.sum() + penalty)
+    direction -= direction.mean()
+    logits, labels = logits.T.contiguous(), y[None]
+    column = torch.from_numpy(direction[:, None]).to(logits)
+    own_logit, own_direction = logits.gather(0, labels)[0], column[y, 0]
+
+    def log_proba(w: np.ndarray) -> Tensor:
+        return torch.add(w[1] * column, logits, alpha=math.exp(w[0])).log_softmax(dim=0)
+
+    def loss_and_gradient(w: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_proba(w)
+        proba = logs.exp()
+        in_factor = ((proba * logits).sum(dim=0) - own_logit) * math.exp(w[0])
+        in_offsets = column[:, 0] @ proba - own_direction
+        parts = torch.stack([-logs.gather(0, labels)[0], in_factor, in_offsets])
+        loss, *slopes = (parts.double() @ share.double()).tolist()
+        return loss + penalty * w @ w, slopes + 2 * penalty * w
+
+    bounds = [(-math.log(_WIDEST_FACTOR), math.log(_WIDEST_FACTOR)), (None, None)]
+    w = minimize(
+        loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6}
+    ).x
+    return w, w[1] * direction, -log_proba(w).gather(0, labels)[0]
 
 
 class HeadStatistics(Hook):
@@ -186,7 +249,7 @@ class HeadStatistics(Hook):
         rows = self.rows_.shuffled(np.random.default_rng(net.random_state), n_rows)
         total = first = second = head.mean.new_zeros(())
         for batch in self.rows_.store.batches(network, *rows, net.batch_size):
-            features = network.backbone(batch[0], own=True)
+            features = network.backbone(batch.inputs, own=True)
             # Deviations from the running mean are small, so squares do not cancel.
             deviation = torch.bmm(head.weight, features) - head.mean.unsqueeze(-1)
             weight = batch.weight
@@ -203,16 +266,18 @@ class HeadStatistics(Hook):
 class Progress(Hook):
     """Advance a progress bar once an epoch."""
 
-    def __init__(self, bar: Any) -> None:
-        self.bar_ = bar
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.bar_ = tqdm(total=net.max_epochs, desc=self.label, unit="epoch")
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        if bar := getattr(self, "bar_", None):
-            row = net.history[-1]
-            losses = {k: row[k] for k in ("train_loss", "valid_loss") if k in row}
-            bar.set_postfix(losses, refresh=False)
-            bar.update()
+        row = net.history[-1]
+        losses = {k: row[k] for k in ("train_loss", "valid_loss") if k in row}
+        self.bar_.set_postfix(losses, refresh=False)
+        self.bar_.update()
 
     def on_train_end(self, net: Any, **kwargs: Any) -> None:
-        if bar := getattr(self, "bar_", None):
-            bar.total = bar.n
+        self.bar_.total = self.bar_.n
+        self.bar_.close()

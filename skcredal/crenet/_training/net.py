@@ -1,8 +1,8 @@
 """The skorch net that trains the members."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +11,8 @@ import torch
 from sklearn.utils import gen_batches
 from skorch import NeuralNetClassifier
 from skorch import callbacks as stock
-from torch import Tensor
+from skorch.utils import data_from_dataset
+from torch import Tensor, nn
 
 from ..._utils.validation import (
     check_labels,
@@ -19,25 +20,37 @@ from ..._utils.validation import (
     check_sample_weight,
     label_codes,
 )
-from .._custom.rows import read_labels
-from .._interval import point_prediction
+from .._datasets import read_labels
+from .._network import Network
 from .._runtime import default_device
 from . import hooks
-from .batches import Batch, MemberRows, Store, mark_as_read, read_rows
-from .callbacks import bare, picks_weights, reads_batch_losses
-from .plan import Plan
-from .split import Sample
-from .stopping import KeepLatest
+from .callbacks import bare, picks_weights
+from .data import Batch, MemberRows, Sample, Store
 
-Step = dict[str, Tensor]
+
+@dataclass(frozen=True)
+class Plan:
+    """How the networks are trained, with every "auto" resolved. Pickles store it."""
+
+    epochs: int = 10
+    batch_size: int = 128
+    learning_rate: float = 1e-3
+    # None leaves it to the optimiser.
+    weight_decay: float | None = 0.0
+    betas: tuple[float, float] = (0.9, 0.999)
+    # Patterns of parameter names, each with its own "lr" or "weight_decay". The
+    # first match counts.
+    parameter_groups: tuple[tuple[str, dict[str, Any]], ...] = ()
+    # The share of the steps in which the rates rise, before they fall along a cosine.
+    warmup: float = 0.0
+    # The number of epochs that a moving average of the weights spans, or 0 for none.
+    average_epochs: float = 0.0
+    # The arguments of `hooks.EarlyStopping`, or None to train for all the epochs.
+    stopping: dict[str, Any] | None = None
 
 
 class Divergence(ValueError):
     """A loss or a weight is not finite."""
-
-
-class ForeignCheckpoint(ValueError):
-    """A checkpoint holds other layers than the net has."""
 
 
 class Datasets(NamedTuple):
@@ -50,12 +63,9 @@ class Datasets(NamedTuple):
 class MemberNet(NeuralNetClassifier):
     """A skorch net for a :class:`Network` of one or more members.
 
-    It runs skorch's own loop, with three differences. It slices batches from data
-    that is already on the device. On a GPU it reads the losses back once an epoch,
-    unless a stock callback wants them sooner. And it lets Ctrl-C through, where
-    skorch would return as if the training were complete.
-
-    Labels are positions in the ensemble's `classes_`.
+    It trains through skorch's own loop, on batches that are sliced from data on the
+    device. Ctrl-C gets through, where skorch would return as if the training were
+    complete. Labels are positions in the ensemble's `classes_`.
     """
 
     def __init__(
@@ -65,8 +75,8 @@ class MemberNet(NeuralNetClassifier):
         self.plan = plan
         self.random_state = random_state
 
-    @property
-    def _default_callbacks(self) -> list[tuple[str, Any]]:
+    def get_default_callbacks(self) -> list[tuple[str, Any]]:
+        """List our callbacks, less those that would work against the user's."""
         plan, own = self.plan, bare(self.callbacks)
         defaults = [
             ("epoch_timer", stock.EpochTimer()),
@@ -74,17 +84,13 @@ class MemberNet(NeuralNetClassifier):
             ("valid_loss", stock.PassthroughScoring("valid_loss")),
             ("valid_accuracy", stock.PassthroughScoring("valid_acc", False)),
         ]
-        # The user's callbacks take the place of ours that would work against them.
         if not any(isinstance(callback, stock.LRScheduler) for callback in own):
-            defaults.append(("one_cycle", hooks.OneCycle(plan.warmup)))
+            defaults.append(("schedule", hooks.CosineSchedule(plan.warmup)))
         is_edited = any(isinstance(callback, stock.ParamMapper) for callback in own)
         if plan.average_epochs and not is_edited:
             defaults.append(("average", hooks.MovingAverage(plan.average_epochs)))
-        if plan.keep_best and not any(map(picks_weights, own)):
-            keeper: hooks.Hook = hooks.KeepBest(plan.tolerance, plan.patience)
-            if plan.standard_errors:
-                keeper = KeepLatest(plan.standard_errors, plan.patience)
-            defaults.append(("keep_best", keeper))
+        if plan.stopping and not any(map(picks_weights, own)):
+            defaults.append(("stopping", hooks.EarlyStopping(**plan.stopping)))
         return [*defaults, ("head_statistics", hooks.HeadStatistics())]
 
     def get_params_for_optimizer(
@@ -98,30 +104,13 @@ class MemberNet(NeuralNetClassifier):
         groups: dict[tuple[Any, ...], list[Tensor]] = {}
         for name, parameter in named_parameters:
             own = next((own for glob, own in patterns if fnmatchcase(name, glob)), {})
-            changes = sorted(
-                item for item in own.items() if item not in defaults.items()
-            )
+            changes = [
+                (k, v) for k, v in sorted(own.items()) if v != defaults.get(k, v)
+            ]
             groups.setdefault(tuple(changes), []).append(parameter)
         # The group without changes comes last, where the history's "lr" is read.
         order = sorted(groups, reverse=True)
         return ([{"params": groups[key], **dict(key)} for key in order],), defaults
-
-    def notify(self, method_name: str, **kwargs: Any) -> None:
-        """Call the callbacks, and tell early stopping from an interruption."""
-        getattr(self, method_name)(self, **kwargs)
-        stop = False
-        for _, callback in self.callbacks_:
-            try:
-                getattr(callback, method_name)(self, **kwargs)
-            except hooks.StopTraining:
-                stop = True
-            except KeyboardInterrupt:
-                is_stopper = isinstance(callback, stock.EarlyStopping)
-                if not is_stopper or callback.misses_ < callback.patience:
-                    raise
-                stop = True
-        if stop:
-            raise hooks.StopTraining
 
     def partial_fit(
         self,
@@ -133,31 +122,38 @@ class MemberNet(NeuralNetClassifier):
         _routing_method: str = "partial_fit",
     ) -> Self:
         """Train every member on all of these rows, for `epochs` or `max_epochs`."""
-        if not self.initialized_:
-            self.initialize()
-        X = read_rows(self.module_, X)
-        y = label_codes(check_labels(read_labels(X, y)), self.classes_)
-        check_same_length(X.shape[0], y, "y")
-        sample = Sample(X, y, check_sample_weight(sample_weight, len(y), counts=False))
+        rows = self.module_.backbone.read(X)
+        y = label_codes(check_labels(read_labels(rows, y)), self.classes_)
+        check_same_length(rows.shape[0], y, "y")
+        sample = Sample(rows, y, check_sample_weight(sample_weight, len(y)), X)
         train = MemberRows(Store(sample), [sample.rows] * self.module_.n_members)
         return self.train_on(Datasets(train, None), epochs)
 
     def train_on(self, datasets: Datasets, epochs: int | None = None) -> Self:
         """Train each member on its own rows."""
-        sample = datasets.train.store.sample
-        X, y = mark_as_read(sample.X), sample.y
+        _, y, _, X = datasets.train.store.sample
         epochs, is_new = epochs or self.max_epochs, not self.history
+        kinds = stock.EarlyStopping, hooks.EarlyStopping
+        stoppers = [c for _, c in self.callbacks_ if isinstance(c, kinds)]
+
+        def has_stopped() -> bool:
+            return any(stopper.misses_ >= stopper.patience for stopper in stoppers)
+
         with torch.enable_grad(), default_device(self.module_.head.weight.device):
             self.notify("on_train_begin", X=X, y=y)
             # The checkpoint of an unfinished training goes on with its schedule.
-            done = len(self.history)
-            start = 0 if is_new and done < epochs else done
+            start = 0 if is_new and len(self.history) < epochs else len(self.history)
             self.epochs_ = range(start, start + epochs)
-            with suppress(hooks.StopTraining):
-                self.fit_loop(datasets, y, epochs=self.epochs_.stop - done)
+            try:
+                while len(self.history) < self.epochs_.stop and not has_stopped():
+                    self.fit_loop(datasets, y, epochs=1)
+            except KeyboardInterrupt:
+                # That is how skorch's `EarlyStopping` ends a training.
+                if not has_stopped():
+                    raise
             self.notify("on_train_end", X=X, y=y)
         self.optimizer_.zero_grad()
-        self._set_training(False)
+        self.module_.eval()
         return self
 
     def load_params(self, *args: Any, **kwargs: Any) -> None:
@@ -165,9 +161,7 @@ class MemberNet(NeuralNetClassifier):
         try:
             super().load_params(*args, **kwargs)
         except RuntimeError as error:
-            if "state_dict" not in str(error):
-                raise
-            raise ForeignCheckpoint(
+            raise ValueError(
                 "The checkpoint is of other networks. Load it with the rows and the "
                 f"options that saved it, or use another dirname. {error}"
             ) from error
@@ -176,52 +170,25 @@ class MemberNet(NeuralNetClassifier):
         """Pass on the split that the ensemble has made."""
         return X
 
-    def get_iterator(self, dataset: Any, training: bool = False) -> Any:
-        """Leave the members' rows as they are: `run_single_epoch` slices them."""
-        if isinstance(dataset, MemberRows):
-            return dataset
-        return super().get_iterator(dataset, training)
+    def get_iterator(self, dataset: Any, training: bool = False) -> Iterator[Batch]:
+        """Yield the batches of the current epoch."""
+        rng = np.random.default_rng([self.random_state, len(self.history)])
+        rows = dataset.shuffled(rng) if training else dataset.in_order()
+        self.module_.seed_dropout(int(rng.integers(2**31)))
+        self.module_.train(training)
+        yield from dataset.store.batches(self.module_, *rows, self.batch_size)
 
     def run_single_epoch(
-        self,
-        iterator: MemberRows | None,
-        training: bool,
-        prefix: str,
-        step_fn: Callable[[Batch], Step],
+        self, iterator: Any, training: bool, prefix: str, step_fn: Any
     ) -> None:
-        """Run and record the training or the validation batches of one epoch."""
-        if iterator is None:
-            return
-        rng = np.random.default_rng([self.random_state, len(self.history)])
-        rows = iterator.shuffled(rng) if training else iterator.in_order()
-        self.module_.seed_dropout(int(rng.integers(2**31)))
-        defers = self.module_.head.weight.is_cuda and not any(
-            map(reads_batch_losses, bare(self.callbacks))
-        )
-        self._set_training(training)
-        records = []
-        for batch in iterator.store.batches(self.module_, *rows, self.batch_size):
-            self.notify("on_batch_begin", batch=batch, training=training)
-            step = step_fn(batch)
-            records.append(self.history[-1]["batches"][-1])
-            for name in ("loss",) if training else ("loss", "acc"):
-                value = step[name].detach()
-                records[-1][f"{prefix}_{name}"] = value if defers else value.item()
-            size = len(batch[1]) // self.module_.n_members
-            records[-1][f"{prefix}_batch_size"] = size
-            self.inputs_ = batch[0]
-            self.notify("on_batch_end", batch=batch, training=training, **step)
-        del self.inputs_
-        if defers:
-            _read_back(records)
-        self.history.record(f"{prefix}_batch_count", len(records))
-        if not math.isfinite(sum(record[f"{prefix}_loss"] for record in records)):
+        """Run skorch's pass, check its losses, and ready the weights for validation."""
+        super().run_single_epoch(iterator, training, prefix, step_fn)
+        losses = (row.get(f"{prefix}_loss", 0) for row in self.history[-1]["batches"])
+        if not math.isfinite(sum(losses)):
             raise self.divergence("training loss" if training else "validation loss")
-        if training:
-            self.history.record("lr", float(self.optimizer_.param_groups[-1]["lr"]))
-            for _, callback in self.callbacks_:
-                if isinstance(callback, hooks.Hook):
-                    callback.on_epoch_trained(self)
+        for _, callback in self.callbacks_ if training else ():
+            if isinstance(callback, hooks.Hook):
+                callback.on_epoch_trained(self)
 
     def divergence(self, subject: str) -> Divergence:
         """Make the error for a `subject` that is not finite."""
@@ -231,52 +198,40 @@ class MemberNet(NeuralNetClassifier):
             "scale of X and of the module's output."
         )
 
-    def _zero_grad_optimizer(self, set_to_none: bool | None = None) -> None:
-        # The optimiser's own method spends most of its time in the profiler's hooks.
-        for group in self.optimizer_.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
-
-    def train_step_single(self, batch: Batch) -> Step:
+    def train_step_single(self, batch: Batch) -> dict[str, Tensor]:
         """Compute the members' mean loss on their own batches, and its gradient."""
         network = self.module_
         if not network.training:
-            self._set_training(True)
-        output = network(batch[0], batch.weight)
-        target = batch[1].view(network.n_members, -1)
-        loss = self.criterion_(output, target, batch.weight)
+            network.train()
+        self.history.record("lr", float(self.optimizer_.param_groups[-1]["lr"]))
+        output = network(batch.inputs, batch.weight)
+        loss = self.criterion_(output, batch.y.view(-1, len(batch)), batch.weight)
         loss.backward()
-        return {"loss": loss, "y_pred": self._logits_for_callbacks(output)}
+        # Laying the members end to end takes a copy, which only callbacks need.
+        logits = output[0].detach().flatten(0, 1) if self.callbacks else output[0]
+        return {"loss": loss, "y_pred": logits}
 
     @torch.no_grad()
-    def validation_step(self, batch: Batch) -> Step:
-        """Compute the log loss and the accuracy of the members' point predictions."""
+    def validation_step(self, batch: Batch) -> dict[str, Tensor]:
+        """Compute the log loss of the members' own logits, and record the accuracy."""
         assert batch.weight is not None
-        output = self.module_(batch[0])
-        target = batch[1].view(self.module_.n_members, -1, 1)
-        proba = point_prediction(output)
-        own = proba.gather(-1, target).squeeze(-1)
-        is_right = own == proba.amax(dim=-1)
-        return {
-            "loss": -(own.clamp(min=1e-7).log() * batch.weight).mean(),
-            "acc": (is_right * batch.weight).mean(),
-            "y_pred": self._logits_for_callbacks(output),
-        }
-
-    def _logits_for_callbacks(self, output: tuple[Tensor, ...]) -> Tensor:
-        # Laying the members end to end takes a copy, which only callbacks need.
-        return output[0].detach().flatten(0, 1) if self.callbacks else output[0]
+        logits = self.module_(batch.inputs)[0]
+        log_proba = logits.mT.log_softmax(dim=1)
+        own = log_proba.gather(1, batch.y.view(-1, 1, len(batch)))[:, 0]
+        accuracy = ((own == log_proba.amax(dim=1)) * batch.weight).mean()
+        self.history.record_batch("valid_acc", accuracy.item())
+        return {"loss": -(own * batch.weight).mean(), "y_pred": logits.flatten(0, 1)}
 
     def forward_iter(
         self, X: Any, training: bool = False, device: Any = "cpu"
     ) -> Iterator[Tensor]:
-        """Yield the members' mean logits, a batch at a time."""
+        """Yield the members' mean logits for the user's rows, a dataset or a batch."""
         network = self.module_.train(training)
-        if X is getattr(self, "inputs_", None):
-            # A scoring callback hands back the current batch, which is encoded.
+        if type(X) is dict and all(map(torch.is_tensor, X.values())):
             batches = iter([X])
         else:
-            X = read_rows(network, X)
+            X = data_from_dataset(X)[0] if isinstance(X, MemberRows) else X
+            X = network.backbone.read(X)
             slices = gen_batches(X.shape[0], self.batch_size)
             batches = (network.to_input(X[rows]) for rows in slices)
         for inputs in batches:
@@ -285,10 +240,28 @@ class MemberNet(NeuralNetClassifier):
             yield logits.to(device)
 
 
-def _read_back(records: list[dict[str, Any]]) -> None:
-    """Turn the tensors in the batches' records into numbers, with one wait."""
-    cells = [(r, key) for r in records for key in r if isinstance(r[key], Tensor)]
-    cells = [(record, key) for record, key in cells if not record[key].ndim]
-    values = torch.stack([record[key] for record, key in cells]).tolist()
-    for (record, key), value in zip(cells, values, strict=True):
-        record[key] = value
+def make_net(
+    network: Network, criterion: nn.Module, plan: Plan, optimizer: Any, **options: Any
+) -> MemberNet:
+    """Wrap a network in a skorch net on the same device, and initialise that."""
+    if optimizer is None:
+        optimizer = torch.optim.AdamW
+        is_real = all(p.is_floating_point() for p in network.parameters())
+        options |= {"optimizer__betas": plan.betas, "optimizer__fused": is_real}
+    if plan.weight_decay is not None:
+        options["optimizer__weight_decay"] = plan.weight_decay
+    net = MemberNet(
+        network,
+        plan=plan,
+        criterion=criterion,
+        optimizer=optimizer,
+        lr=plan.learning_rate,
+        max_epochs=plan.epochs,
+        batch_size=plan.batch_size,
+        classes=np.arange(network.head.n_classes),
+        predict_nonlinearity=nn.Softmax(dim=-1).forward,
+        device=str(network.head.weight.device),
+        **{"verbose": 0, "random_state": network.seed, **options},
+    )
+    net.initialize()
+    return net

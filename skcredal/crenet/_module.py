@@ -1,16 +1,16 @@
 """Building a user's module, and finding out what it takes and gives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from .._network import Backbone, Dropout, Inputs, to_tensors
-from .._runtime import CPU, default_device, seeded_global_rng
-from .._tensors import copy_to_cpu, move
+from ._network import Backbone, Dropout, Inputs, to_tensors
+from ._runtime import CPU, default_device, seeded_global_rng
+from ._tensors import copy_to_cpu, move
 
 # A parameter of the module has this before its own name.
 MODULE_PREFIX = "backbone.module."
@@ -49,23 +49,6 @@ class CustomBackbone(Backbone):
         features: Tensor = self.dropouts[0](_call(self.module, inputs).T[None], draw)
         return features
 
-    def as_table(self, inputs: Inputs) -> Tensor:
-        """Give floats as they are; the distance between ids or dicts means nothing."""
-        if isinstance(inputs, dict):
-            inputs = next(iter(inputs.values()))
-        elif not self.integers:
-            return super().as_table(inputs)
-        return torch.zeros(len(inputs), 1, device=CPU)
-
-
-class Signature(NamedTuple):
-    """What a module takes and gives."""
-
-    width: int
-    # Whether an array reaches it as integers, and the keys of a dict.
-    integers: bool
-    keys: tuple[str, ...]
-
 
 def instantiate(
     module: Callable[..., nn.Module], params: dict[str, Any], seed: int
@@ -84,8 +67,13 @@ def instantiate(
             "module must be a torch.nn.Module, or a class or function that makes "
             f"one, but calling it returned {type(module).__name__}."
         )
-    twin: nn.Module = copy_to_cpu(module)
-    return twin
+    module = copy_to_cpu(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        # TorchScript copies its parameters by an operation that autograd records.
+        for parameter in module.parameters():
+            is_trained = parameter.requires_grad
+            parameter.detach_().requires_grad_(is_trained)
+    return module
 
 
 def is_lazy(module: nn.Module) -> bool:
@@ -99,15 +87,14 @@ def inspect_module(
     X: Any,
     device: torch.device,
     dtype: torch.dtype,
-) -> Signature:
-    """Try the user's module on two rows.
+) -> tuple[int, bool]:
+    """Try the user's module on two rows: give its width, and whether it takes ids.
 
     Integers may be pixels or ids. They are tried as floats first, which an embedding
     layer refuses.
     """
     rows = X[:2]
-    is_dict = isinstance(rows, dict)
-    may_be_ids = not is_dict and rows.dtype.kind in "iu"
+    may_be_ids = not isinstance(rows, dict) and rows.dtype.kind in "iu"
     backbone = instantiate(module, params, seed=0).eval()
     device = CPU if is_lazy(backbone) else device
     move(backbone, device, dtype)
@@ -120,8 +107,7 @@ def inspect_module(
         except Exception as error:
             failures.append((_describe(inputs), error))
         else:
-            width = _check_features(features, rows.shape[0])
-            return Signature(width, integers, tuple(rows) if is_dict else ())
+            return _check_features(features, rows.shape[0]), integers
     reasons = "; and on ".join(f"{batch}: {error}" for batch, error in failures)
     raise ValueError(
         f"module failed on {reasons}. Check that it fits the shape of X, pass ids as "

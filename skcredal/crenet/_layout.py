@@ -2,28 +2,17 @@
 
 Numbers are scaled robustly and squashed, so that no cell can swamp the others.
 Categories with few levels are one-hot. Those with many levels, and the columns of a
-wide sparse matrix, become indices into the learnt tables of `layers`.
+wide sparse matrix, become indices into the learnt tables of `_layers`.
 """
 
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ..._utils.scaling import column_quantiles
-from ..._utils.table import Table, TableSchema, n_codes
-from .rows import row_unit
+from .._utils.scaling import Scaling, column_quantiles, fit_scaling, squash
+from .._utils.table import MIN_ROWS, Table, TableSchema, encode_table, n_codes
 
-# Scaled numbers approach this size, and never reach it.
-_LIMIT = 3.0
-# They are cut off here first, so that their squares stay finite.
-_LARGEST = 1e9
-# New values may pass the extremes by twice the span of this share of the values there.
-_TAIL_SHARE = 0.02
-# It makes the median distance from the centre the standard deviation of a normal.
-_NORMAL_SCALE = 1.48
-# No value counts for more than this share of the others' weight.
-_TIE_SHARE = 0.1
 _MOST_ONE_HOT_LEVELS = 40
 # The vector of a level with this many rows counts for one half.
 _LEVEL_PRIOR_ROWS = 20
@@ -33,17 +22,12 @@ _MOST_TERM_DENSITY = 0.1
 _MOST_TERMS = 2**16
 
 
-class Layout(TypedDict):
+class Layout(Scaling):
     """What `fit_layout` has learnt. It is stored in pickles."""
 
-    # The numeric columns that are read as dense numbers, and their transformation:
-    # ``squash(clip((x - centre) / scale, low, high), limit) - offset``, or 0 for NaN.
+    # The numeric columns that are read as dense numbers, which the scaling describes,
+    # and the mean of each after `squash`, which is taken off.
     numbers: np.ndarray
-    centre: np.ndarray
-    scale: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    limit: float
     offset: np.ndarray
     # Those of them, by position in `numbers`, that get an indicator of NaN.
     flagged: np.ndarray
@@ -62,19 +46,39 @@ class Layout(TypedDict):
     term_norm: float
 
 
+def pack(X: Any, schema: TableSchema) -> Any:
+    """Encode a table as one array or CSR matrix: its numbers, then its codes."""
+    numeric, codes = encode_table(X, schema)
+    if not codes.shape[1]:
+        return numeric
+    if sparse.issparse(numeric):
+        return sparse.hstack([numeric, sparse.csr_array(codes)], "csr", np.float64)
+    return np.hstack([numeric, codes], dtype=np.float64)
+
+
+def unpack(X: Any, schema: TableSchema) -> Table:
+    """Split rows from `pack` into their numbers and their codes."""
+    n_numeric = len(schema["numeric"])
+    if n_numeric == X.shape[1]:
+        return Table(X, np.empty((X.shape[0], 0), dtype=np.intp))
+    codes = X[:, n_numeric:]
+    codes = codes.toarray() if sparse.issparse(codes) else codes
+    return Table(X[:, :n_numeric], codes.astype(np.intp))
+
+
 def fit_layout(table: Table, schema: TableSchema, weight: np.ndarray | None) -> Layout:
     """Learn how to present a table to the networks. Constant columns are dropped."""
     numeric = table.numeric
-    weights = np.ones(numeric.shape[0]) if weight is None else weight
-    candidates, terms = _split_sparse_columns(numeric, weights)
+    weight = np.ones(numeric.shape[0]) if weight is None else weight
+    candidates, terms = _split_sparse_columns(numeric, weight)
     if sparse.issparse(numeric):
         by_column = sparse.csc_array(numeric)
-        columns = (by_column[:, [j]].toarray().ravel() for j in candidates)
+        columns = (by_column[:, [j]].toarray() for j in candidates)
     else:
-        columns = iter(numeric.T)
-    fitted = np.array([_fit_column(column, weights) for column in columns])
-    centre, scale, low, high, offset, has_nan = fitted.reshape(-1, 6).T
-    is_used = (scale > 0) | (has_nan > 0)
+        columns = (column[:, None] for column in numeric.T)
+    fitted = np.reshape([_fit_column(column, weight) for column in columns], (-1, 6))
+    is_used = (fitted[:, 3] > fitted[:, 2]) | (fitted[:, 5] > 0)
+    centre, scale, low, high, offset, has_nan = fitted[is_used].T.copy()
 
     sizes = np.array(n_codes(schema), dtype=np.intp)
     embedded = np.flatnonzero(sizes > _MOST_ONE_HOT_LEVELS)
@@ -86,18 +90,16 @@ def fit_layout(table: Table, schema: TableSchema, weight: np.ndarray | None) -> 
     ]
     hot_columns, hot_codes = np.array(hot, dtype=np.intp).reshape(-1, 2).T
     counts = np.concatenate([[], *(schema["counts"][j] for j in embedded)])
-    counts /= row_unit(weight)
-    unit, norm = _fit_entries(numeric, terms, weights)
+    unit, norm = _fit_entries(numeric, terms, weight)
     return Layout(
         numbers=candidates[is_used],
-        centre=centre[is_used],
-        # Of a column that is constant or NaN, only the indicator counts.
-        scale=np.where(scale > 0, scale, np.inf)[is_used],
-        low=low[is_used],
-        high=high[is_used],
-        limit=_LIMIT,
-        offset=offset[is_used],
-        flagged=np.flatnonzero(has_nan[is_used]),
+        centre=centre,
+        scale=scale,
+        low=low,
+        high=high,
+        limit=fit_scaling(np.empty((0, 0)))["limit"],
+        offset=offset,
+        flagged=np.flatnonzero(has_nan),
         hot_columns=hot_columns,
         hot_codes=hot_codes,
         embedded=embedded,
@@ -126,11 +128,8 @@ def transform(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     if len(layout["numbers"]) < numeric.shape[1]:
         values = numeric[:, layout["numbers"]]
     values = values.toarray() if sparse.issparse(values) else values
-    z = _standardise(values, layout["centre"], layout["scale"])
-    numbers = _squash(z.clip(layout["low"], layout["high"], out=z), layout["limit"])
-    numbers -= layout["offset"]
     is_nan = np.isnan(values)
-    numbers[is_nan] = 0
+    numbers = np.where(is_nan, 0.0, squash(layout, values) - layout["offset"])
     is_level = codes[:, layout["hot_columns"]] == layout["hot_codes"]
     dense = np.hstack([numbers, is_nan[:, layout["flagged"]], is_level])
     inputs = {"dense": dense if dense.size else np.zeros((len(dense), 1))}
@@ -149,51 +148,15 @@ def transform(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     return inputs
 
 
-def _standardise(values: np.ndarray, centre: Any, scale: Any) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return np.asarray((values - centre) / scale)
+def _fit_column(column: np.ndarray, weight: np.ndarray) -> list[float]:
+    """Return a column's centre, scale, low, high and offset, and whether it has gaps.
 
-
-def _squash(z: np.ndarray, limit: float) -> np.ndarray:
-    """Clip smoothly, as RealMLP does (Holzmüller et al., NeurIPS 2024)."""
-    return np.asarray(z / np.sqrt(1 + np.square(z / limit)))
-
-
-def _fit_column(values: np.ndarray, weight: np.ndarray) -> tuple[float, ...]:
-    """Find a column's centre, scale, range and offset, and whether some of it is NaN.
-
-    The first two are the median and the median distance from it, with ties given
-    little weight. So neither a wild cell nor a sentinel in most rows, such as -9999 or
-    0, squeezes the other values together. A constant column has the scale 0.
+    `column` has the shape (n_rows, 1). One that is all NaN counts as a constant.
     """
-    is_nan = np.isnan(values)
-    is_present = ~is_nan & (weight > 0)
-    if not is_present.any():
-        return (0.0,) * 6
-    has_nan = weight[is_nan].any()
-    distinct, index = np.unique(values[is_present], return_inverse=True)
-    distinct, totals = distinct.astype(float), np.bincount(index, weight[is_present])
-    capped = totals.clip(max=_TIE_SHARE * (totals.sum() - totals.max()) or np.inf)
-    centre = _median(distinct, capped)
-    distance = np.abs(distinct - centre)
-    # Smaller distances are rounding errors.
-    scale = _NORMAL_SCALE * _median(distance, capped * (distance > 1e-13 * abs(centre)))
-    z = _standardise(distinct, centre, scale or np.inf).clip(-_LARGEST, _LARGEST)
-    offset = np.average(_squash(z, _LIMIT), weights=totals)
-    return centre, scale, *_plausible_range(z), offset, has_nan
-
-
-def _plausible_range(distinct: np.ndarray) -> tuple[float, float]:
-    """Extend the range of sorted values by as much as their tails are thin.
-
-    A counter or a date ends abruptly, and all new rows lie beyond it, where the
-    networks know nothing. Those rows are read as the latest that were seen.
-    """
-    last = len(distinct) - 1
-    inner = np.array([_TAIL_SHARE, 1 - _TAIL_SHARE]) * last
-    ends = distinct[[0, last]]
-    low, high = ends + 2 * (ends - np.interp(inner, np.arange(last + 1), distinct))
-    return low, high
+    scaling, known = fit_scaling(column, weight), weight * ~np.isnan(column[:, 0])
+    offset = known @ squash(scaling, column) / (known.sum() or 1)
+    parts = scaling["centre"], scaling["scale"], scaling["low"], scaling["high"], offset
+    return [*np.concatenate(parts), known.any() and (known != weight).any()]
 
 
 def _median(values: np.ndarray, weight: np.ndarray) -> float:
@@ -203,14 +166,18 @@ def _median(values: np.ndarray, weight: np.ndarray) -> float:
 def _split_sparse_columns(
     numeric: Any, weight: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Choose the columns that are read as dense numbers, and those that stay sparse."""
+    """Choose the columns that are read as dense numbers, and those that stay sparse.
+
+    A column with entries in fewer than `MIN_ROWS` rows is neither, since its vector
+    would describe those rows.
+    """
     every = np.arange(numeric.shape[1])
     if not sparse.issparse(numeric):
         return every, every[:0]
     entries = numeric.tocoo()
-    filled = np.bincount(entries.col, weight[entries.row] * (entries.data != 0))
-    filled = filled / weight.sum()
-    used = np.flatnonzero(filled)
+    weights = weight[entries.row] * (entries.data != 0)
+    filled = np.bincount(entries.col, weights) / weight.sum()
+    used = np.flatnonzero(np.bincount(entries.col, weights > 0) >= MIN_ROWS)
     if len(used) <= _FEWEST_TERMS or filled[used].mean() > _MOST_TERM_DENSITY:
         return used, every[:0]
     # Measurements often stand beside one-hot columns or word counts.

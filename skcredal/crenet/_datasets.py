@@ -1,19 +1,15 @@
 """Dicts of arrays and torch datasets, presented as rows that can be indexed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import joblib
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_array, gen_batches
+from sklearn.utils import check_array
 from skorch.helper import SliceDict
 from torch.utils.data import Dataset, IterableDataset
 
-from ..._meta.repeats import row_identities
-from ..._utils.validation import check_finite_rows, to_numpy
-
-_CHUNK_ROWS = 256
+from .._utils.validation import check_finite_rows, to_numpy
 
 
 class DatasetRows:
@@ -47,10 +43,6 @@ class DatasetRows:
             columns = {key: [item[key] for item in items] for key in items[0]}
             return SliceDict(**{k: _stack(v, rows) for k, v in columns.items()})
         return _stack(items, rows)
-
-    def chunks(self) -> Iterator[Any]:
-        """Load all the rows, a few at a time."""
-        return (self[rows] for rows in gen_batches(len(self), _CHUNK_ROWS))
 
     def labels(self) -> np.ndarray:
         """Read the label of each item."""
@@ -116,17 +108,6 @@ def as_rows(X: Any) -> Any:
 def read_labels(X: Any, y: Any) -> Any:
     """Take the labels from a dataset's items, unless `y` is given."""
     return X.labels() if y is None and isinstance(X, DatasetRows) else y
-
-
-def identities(X: Any) -> np.ndarray:
-    """Give equal rows the same number."""
-    if not isinstance(X, DatasetRows):
-        return row_identities(X)
-    digests: list[str] = []
-    for chunk in X.chunks():
-        arrays = chunk.values() if isinstance(chunk, dict) else [chunk]
-        digests += map(joblib.hash, zip(*arrays, strict=True))
-    return row_identities(digests)
 
 
 def _split_item(item: Any) -> tuple[Any, Any]:

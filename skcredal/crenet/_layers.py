@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..._utils.table import TableSchema
-from .._heads import uniform_parameter
-from .._network import Backbone, Dropout, Inputs
-from .layout import Layout, dense_width, transform
-from .rows import pack, unpack
+from .._utils.table import TableSchema
+from ._heads import uniform_parameter
+from ._layout import Layout, dense_width, pack, transform, unpack
+from ._network import Backbone, Dropout, Inputs
 
 
 class Layers(TypedDict):
@@ -188,8 +187,3 @@ class TableNetwork(Backbone):
             units = functional.silu(units) if self.is_smooth else units.relu_()
             units = dropout(units, draw)
         return units
-
-    def as_table(self, inputs: Inputs) -> Tensor:
-        """Give the dense inputs."""
-        dense: Tensor = inputs["dense"]
-        return dense

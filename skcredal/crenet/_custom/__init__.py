@@ -1,1 +1,0 @@
-"""A backbone of the user's own, and the inputs that it may take."""

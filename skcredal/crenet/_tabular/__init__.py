@@ -1,1 +1,0 @@
-"""The built-in networks, which take tables as they come."""
