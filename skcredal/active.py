@@ -13,9 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 from sklearn.utils import indexable
 
-from ._meta.unwrap import unwrap
+from ._meta.source import ScoreClassifier
+from ._meta.unwrap import has_method, unwrap
+from ._meta.wrapper import check_order_of_columns
 from ._utils.sklearn_compat import Interval, safe_indexing, validate_params
-from ._utils.table import encode_table, fit_table, n_codes, one_hot
+from ._utils.table import MIN_ROWS, encode_table, fit_table, n_codes, one_hot
 from ._utils.validation import num_rows, to_float_array, to_numpy
 from .metrics._ranking import point_prediction, uncertainty_of
 
@@ -28,17 +30,23 @@ _MOST_LEVELS = 50
 
 
 def _standardise(values: NDArray) -> NDArray:
-    return np.nan_to_num(scale(values.astype(np.float64)))
+    return np.nan_to_num(
+        scale(np.where(np.isinf(values), np.nan, values.astype(float)))
+    )
 
 
 def _coordinates(model: Any, X: Any) -> Any:
     """Place rows as the final estimator sees them, or else by its predictions."""
+    if isinstance(model, ScoreClassifier):
+        return model.predict_proba(X)
     features = unwrap(model, X)[1]
     if sparse.issparse(features):
         return sparse.csr_matrix(features, dtype=np.float64)
     if nw.dependencies.is_into_dataframe(features):
-        schema = fit_table(features, max_levels=_MOST_LEVELS)
-        numeric, codes = encode_table(features, schema)
+        # Nothing is stored, so rare levels need not be hidden.
+        weight = np.full(num_rows(features), float(MIN_ROWS))
+        schema = fit_table(features, sample_weight=weight, max_levels=_MOST_LEVELS)
+        numeric, codes = encode_table(features, schema, allow_infinity=True)
         numeric = _standardise(numeric) if numeric.size else numeric
         return np.c_[numeric, one_hot(codes, n_codes(schema)).toarray()]
     try:
@@ -57,7 +65,7 @@ def query(
     X_pool: Any,
     n: int,
     *,
-    uncertainty: str = "epistemic",
+    uncertainty: str | None = None,
     measure: str | None = None,
     diverse: bool = False,
 ) -> NDArray:
@@ -65,22 +73,23 @@ def query(
 
     Parameters
     ----------
-    model : classifier
+    model : classifier, "logits" or "probabilities"
         A fitted classifier, inside any pipelines, searches and frozen estimators.
     X_pool : array-like of shape (n_samples, ...)
-        The unlabelled rows.
+        The unlabelled rows, or with a string their scores.
     n : int
         How many to pick.
-    uncertainty : str, default="epistemic"
+    uncertainty : str, default=None
         As in :class:`skcredal.AbstainingClassifier`: ``"epistemic"``, ``"aleatoric"``
         or ``"total"`` of a credal classifier, the ``"novelty"`` of a distance-aware
         one, or the ``"entropy"``, ``"margin"`` or ``"confidence"`` of any classifier.
+        By default ``"epistemic"`` where there is one, and else ``"margin"``.
     measure : str, default=None
         The measure for ``predict_uncertainty``; by default the classifier's own.
     diverse : bool, default=False
         Whether to avoid near-duplicates: the ``5 * n`` most uncertain rows are put in
         `n` clusters by k-means, and each gives its most uncertain row. Distances are
-        on the standardised input of a pipeline's last step.
+        on the standardised input of a pipeline's last step, or on the probabilities.
 
     Returns
     -------
@@ -103,6 +112,12 @@ def query(
         raise ValueError(
             f"n is {n}, but X_pool has only {num_rows(X_pool)} rows. Ask for fewer."
         )
+    if isinstance(model, str):
+        model = ScoreClassifier(model).fit(X_pool)
+    check_order_of_columns(model, X_pool)
+    if uncertainty is None:
+        is_credal = has_method(model, "predict_uncertainty")
+        uncertainty = "epistemic" if is_credal else "margin"
     order = np.argsort(
         -uncertainty_of(uncertainty, measure, model, X_pool), kind="stable"
     )
@@ -117,10 +132,10 @@ def query(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             clusters = KMeans(n, n_init=1, random_state=0).fit_predict(points)
-        leaders = np.unique(clusters, return_index=True)[1]
+        firsts = np.unique(clusters, return_index=True)[1]
         # Duplicates can leave clusters empty; a longer list may hold other rows.
-        if len(leaders) == n or size >= len(order):
+        if len(firsts) == n or size >= len(order):
             break
         size *= 4
-    others = np.setdiff1d(np.arange(len(shortlist)), leaders)[: n - len(leaders)]
-    return shortlist[np.sort(np.r_[leaders, others])]
+    others = np.setdiff1d(np.arange(len(shortlist)), firsts)[: n - len(firsts)]
+    return shortlist[np.sort(np.r_[firsts, others])]

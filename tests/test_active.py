@@ -53,6 +53,17 @@ def test_diverse_batches_spread_over_categories():
     assert sorted(pool["kind"].iloc[picks]) == list("abcd")
 
 
+@pytest.mark.parametrize("diverse", [False, True])
+def test_bare_scores_are_ranked_by_their_margin(diverse):
+    model = logistic().fit(X, Y)
+    proba, logits = model.predict_proba(POOL), model.decision_function(POOL)
+    picks = query("probabilities", proba, 5, diverse=diverse)
+    assert_array_equal(query("logits", logits, 5, diverse=diverse), picks)
+    ranked = query(model, POOL, 25)
+    assert_array_equal(ranked, query(model, POOL, 25, uncertainty="margin"))
+    assert set(picks) <= set(ranked[: 25 if diverse else 5])
+
+
 def test_text():
     model = make_pipeline(CountVectorizer(), logistic()).fit(
         ["good fine", "bad poor"], [0, 1]
@@ -68,7 +79,7 @@ def test_text():
 def test_refused():
     model = logistic().fit(X, Y)
     for n, options, message in [
-        (5, {}, "needs a credal classifier"),
+        (5, {"uncertainty": "epistemic"}, "needs a credal classifier"),
         (201, {}, "201.*200 rows"),
         (0, {}, r"\[1, inf"),
         (5, {"uncertainty": "bald"}, "'margin'"),

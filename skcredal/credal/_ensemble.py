@@ -19,7 +19,7 @@ from .._meta.arguments import argument_names
 from .._meta.fitting import fit_on_rows, is_pairwise, rows_that_count
 from .._meta.routing import FitArguments, route_fit_params
 from .._meta.unwrap import final_estimator, unwrap
-from .._meta.wrapper import WrapperMixin
+from .._meta.wrapper import WrapperMixin, check_order_of_columns
 from .._utils.chunks import input_chunks, stack_chunks
 from .._utils.docs import fill_docstring
 from .._utils.sklearn_compat import HasMethods, Interval
@@ -208,6 +208,8 @@ class CredalEnsembleClassifier(
                 "groups has no effect here, since no member holds rows out. Leave it "
                 "out, or use members that take groups."
             )
+        for model in self._wrapped():
+            check_order_of_columns(model, X)
         self.estimators_ = Parallel(n_jobs=self.n_jobs)(
             delayed(fit_on_rows)(model, X, labels, rows, arguments)
             for model, rows, arguments in self._plan_fits(labels, weight, params)
@@ -216,7 +218,7 @@ class CredalEnsembleClassifier(
         self._layout_ = self._choose_layout(_FEWEST_TREES_PER_MEMBER)
         self.classes_ = reduce(np.union1d, (m.classes_ for m in self.estimators_))
         label_codes(seen, self.classes_)
-        self._inherit_features(self.estimators_[0])
+        self._record_columns(X, self.estimators_[0])
         _, self.aleatoric_, self.epistemic_ = self.predict_uncertainty(X)
         return self
 
@@ -237,7 +239,7 @@ class CredalEnsembleClassifier(
     def _pooled_chunks(
         self, X: Any, with_dissent: bool = False
     ) -> Iterator[_members.Pools]:
-        check_is_fitted(self)
+        self._check_columns(X)
         n_pools, are_trees = self._layout_
         for chunk in input_chunks(X, 8 * n_pools * len(self.classes_)):
             votes: Iterator[_members.Vote]
@@ -289,9 +291,3 @@ class CredalEnsembleClassifier(
         check_is_fitted(self)
         best = (pools.mean.argmax(axis=1) for pools in self._pooled_chunks(X))
         return self.classes_[stack_chunks(best, num_rows(X))]
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "estimators_" in state and "_layout_" not in state:
-            # Version 0.1.0 did not store these.
-            self._dissent_power_, self._layout_ = 3, self._choose_layout(5)

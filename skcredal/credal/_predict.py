@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._meta.responses import classifier_proba
 from .._meta.unwrap import call_inner, final_estimator, has_method
+from .._meta.wrapper import check_order_of_columns
 from .._utils.chunks import input_chunks, stack_chunks
 from .._utils.probabilities import normalize_rows
 from .._utils.validation import num_rows
@@ -135,6 +136,7 @@ def cheapest_actions(model: Any, X: Any, costs: ArrayLike, rule: str) -> NDArray
             "calibrator, such as CalibratorCV."
         )
     check_is_fitted(model)
+    check_order_of_columns(model, X)
     table = check_costs(costs, len(model.classes_), model.classes_)
 
     def choose(rows: Any) -> NDArray:

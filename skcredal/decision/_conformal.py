@@ -1,41 +1,50 @@
 """Sets of classes that hold the label at a stated rate."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
 
 from .._meta.fitting import is_pairwise, take_rows
 from .._meta.hashing import hash_rows
-from .._meta.wrapper import is_fixed
+from .._meta.source import PRECOMPUTED, HeldOut, hold_out
+from .._utils.chunks import input_chunks, stack_chunks
+from .._utils.columns import Columns
 from .._utils.docs import fill_docstring
+from .._utils.features import column_positions, take_columns
 from .._utils.numerics import at_labels, round_off_noise
-from .._utils.sklearn_compat import HasMethods, Interval, StrOptions
-from .._utils.validation import (
-    atomic_fit,
-    check_targets,
-    describe_classes,
-    label_codes,
-    num_rows,
-)
+from .._utils.sklearn_compat import HasMethods, Interval, StrOptions, safe_indexing
+from .._utils.table import MIN_ROWS, MISSING, UNSEEN, encode_table, fit_table
+from .._utils.validation import atomic_fit, describe_classes, label_codes, num_rows
 from .._utils.warnings import warn
-from ..calibration._core.base import name_inner_columns
-from ..calibration._core.sources import PRECOMPUTED, check_named_classes
-from ..calibration._uncalibrated import Uncalibrated
+from ..calibration._correction.constraints import free_columns
 from ..metrics._ranking import point_prediction
-from ._base import BaseDecisionClassifier
-from ._quantile import HeldOutScores, conformal_cut_offs, tie_keys
+from . import _online
+from ._sets import (
+    Calibration,
+    conformity,
+    fill_sets,
+    fit_cut_offs,
+    tie_keys,
+    with_pooled_cells,
+)
+
+# So many rows show which columns a classifier reads.
+_PROBED_ROWS = 200
 
 
 @fill_docstring
-class ConformalClassifier(BaseDecisionClassifier):
+class ConformalClassifier(_online.OnlineDecision):
     """Predict short lists of classes that hold the label at a stated rate.
 
-    A set holds the classes whose probability reaches a cut-off, which is a quantile of
-    the probabilities that held-out rows gave their own label. The other methods are
-    those of the wrapped classifier, its credal ones included.
+    A set holds the classes whose score reaches a cut-off, which is a quantile of the
+    scores that held-out rows gave their own label. :meth:`partial_fit` keeps the rate
+    under drift. The other methods are those of the wrapped classifier.
 
     Parameters
     ----------
@@ -55,23 +64,40 @@ class ConformalClassifier(BaseDecisionClassifier):
         Whether a set may be empty. If not, it gets the most probable class, so
         coverage is above the target where the classifier's accuracy is.
     cv : int, splitter or iterable of splits, default=5
-        The folds. An integer means stratified folds, which keep `groups` together.
+        The folds. An integer keeps `groups` and other related rows together.
     n_jobs : int, default=None
         The number of joblib workers for the folds.
     classes : array-like of shape (n_classes,), default=None
         The class of each column of precomputed scores. Needed when `y` lacks a class
-        or the columns are not in sorted order.
+        or the columns are neither sorted nor named after the classes.
+    by : str or int, default=None
+        The name or position of a column of `X`. The coverage then holds within each of
+        its values, a missing one included. A value that is unseen, or has fewer than 5
+        or ``coverage / (1 - coverage)`` rows, gets the cut-off of all rows pooled, and
+        no guarantee of its own. A classifier gets this column with the others; among
+        precomputed scores it is the one that is no score.
+    conformity_score : {"lac", "aps"}, default="lac"
+        ``"lac"`` takes the classes above a probability, which gives the smallest sets.
+        ``"aps"`` takes the most probable classes until they add up to a total. Its sets
+        are larger, and cover hard rows better.
+    delay : int, default=0
+        For :meth:`partial_fit`: how many further rows are scored before a batch's
+        labels arrive. Around an :class:`OnlineCalibration`, that one's is taken.
 
     Attributes
     ----------
     thresholds_ : ndarray of shape (n_classes,)
-        The lowest probability at which each class enters a set. They are all the same
-        unless `by_class` is set, and ``-inf`` where there were too few rows.
+        The lowest score at which each class enters a set: its probability, or for
+        ``"aps"`` 1 less that of the more probable classes. They are all the same unless
+        `by_class` is set, and ``-inf`` where there were too few rows. With `by`, these
+        are the pooled ones.
+    segment_thresholds_ : dict of str or None to ndarray of shape (n_classes,)
+        With `by`, the same for each stored value, as text; None is the missing value.
     estimator_ : classifier
         The frozen classifier, or one that is fitted on all rows. For precomputed
         scores, it turns them into probabilities.
     estimators_ : list of classifiers
-        The fold models, if there are folds.
+        The fold models, if they make the sets.
     classes_ : ndarray of shape (n_classes,)
         The labels, in the order of every output's columns.
     %(features)s
@@ -87,13 +113,25 @@ class ConformalClassifier(BaseDecisionClassifier):
     or a little above the target in practice, but in the worst case the share of misses
     doubles.
 
-    Rows whose probability equals the cut-off are told apart by a hash of the row, so a
-    forest's coarse votes do not inflate the sets. Equal rows get equal sets.
+    Under :meth:`partial_fit` no assumption on the rows is needed, but the guarantee is
+    for the long run: in each class or value with its own cut-off, the misses exceed
+    their target by a number that does not grow with the rows. It grows with the delay,
+    and a single period can be far off.
+
+    Rows whose score equals the cut-off of `fit` are told apart by a hash of the columns
+    that the classifier reads, so a forest's coarse votes do not inflate the sets. Equal
+    rows get equal sets.
 
     References
     ----------
     M. Sadinle, J. Lei and L. Wasserman, "Least ambiguous set-valued classifiers with
     bounded error levels", 2019.
+
+    Y. Romano, M. Sesia and E. Candès, "Classification with valid and adaptive
+    coverage", 2020.
+
+    I. Gibbs and E. Candès, "Adaptive conformal inference under distribution shift",
+    2021.
 
     Examples
     --------
@@ -115,6 +153,9 @@ class ConformalClassifier(BaseDecisionClassifier):
         "cv": ["cv_object"],
         "n_jobs": [Integral, None],
         "classes": ["array-like", None],
+        "by": [str, Integral, None],
+        "conformity_score": [StrOptions({"lac", "aps"})],
+        "delay": [Interval(Integral, 0, None, closed="left")],
     }
 
     def __init__(
@@ -127,6 +168,9 @@ class ConformalClassifier(BaseDecisionClassifier):
         cv: Any = 5,
         n_jobs: int | None = None,
         classes: ArrayLike | None = None,
+        by: str | int | None = None,
+        conformity_score: str = "lac",
+        delay: int = 0,
     ) -> None:
         self.estimator = estimator
         self.coverage = coverage
@@ -135,6 +179,9 @@ class ConformalClassifier(BaseDecisionClassifier):
         self.cv = cv
         self.n_jobs = n_jobs
         self.classes = classes
+        self.by = by
+        self.conformity_score = conformity_score
+        self.delay = delay
 
     @atomic_fit
     def fit(
@@ -153,8 +200,8 @@ class ConformalClassifier(BaseDecisionClassifier):
         y : array-like of shape (n_samples,)
             The labels.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts. Weights that are not whole numbers are
-            survey weights, and coverage holds in the population that they describe.
+            Coverage holds in the population that these weights describe. Only their
+            ratios matter to the cut-offs; the classifier takes them as counts.
         **params : dict
             ``groups`` of rows that belong together, for coverage in new groups, and
             arguments of the classifier's `fit`.
@@ -164,66 +211,141 @@ class ConformalClassifier(BaseDecisionClassifier):
         self : object
             The fitted estimator.
         """
-        labels, weight, seen = check_targets(X, y, sample_weight)
-        model = self.estimator
-        if isinstance(model, str):
-            model = Uncalibrated(model, classes=self.classes).fit(X, labels)
-        elif not is_fixed(model):
-            named = seen if self.classes is None else self.classes
-            model = name_inner_columns(model, named)
-        held_out = self._hold_out(model, X, labels, weight, params, point_prediction)
-        check_named_classes(self.classes, self.classes_)
-        if held_out.splits:
-            self.estimators_ = [fold.model for fold in held_out.folds]
-            if is_pairwise(model):
-                self._kernel_columns_ = [train for train, _ in held_out.splits]
+        held = self._hold_out(X, y, sample_weight, params)
+        proba = np.vstack([self._align(f.response, f.classes) for f in held.folds])
+        codes = label_codes(held.labels[held.rows], self.classes_)
+        scores = at_labels(conformity(proba, self.conformity_score), codes)
+        n_segments = 1 if self.by is None else self._fit_segments(X, held.weight)
+        shape = n_segments, len(self.classes_) if self.by_class else 1
+        cell = self._segments(X)[held.rows] * shape[1] + codes * self.by_class
+        listed, cell = with_pooled_cells(cell, shape[1])
 
-        proba = np.vstack([self._align(f.response, f.classes) for f in held_out.folds])
-        is_scores = isinstance(self.estimator, str)
-        hashes = hash_rows(proba) if is_scores else hash_rows(X)[held_out.rows]
-        codes = label_codes(labels[held_out.rows], self.classes_)
-        scores = HeldOutScores(
-            at_labels(proba, codes),
-            tie_keys(proba, hashes),
-            held_out.weight,
-            held_out.group,
+        def cut_offs(hashes: NDArray) -> NDArray:
+            weight = np.ones(num_rows(X)) if held.weight is None else held.weight
+            keys = tie_keys(proba, hashes)
+            rows = Calibration(scores, keys, held.shares, weight[held.rows], held.units)
+            return fit_cut_offs(rows.take(listed), cell, shape, self.coverage)
+
+        # Row numbers in place of the hashes show whether a tie needs breaking.
+        found = cut_offs(np.arange(len(codes), dtype=np.uint64) << 32)
+        self._hashed_columns_: list[int] | None = None
+        if np.isfinite(found[..., 1]).any():
+            self._hashed_columns_ = self._read_columns(X)
+            hashes = self._hash(X, proba)
+            found = cut_offs(hashes if self._has_scores() else hashes[held.rows])
+        sizes = np.bincount(cell, None, np.prod(shape)).reshape(shape)
+        is_own = np.isfinite(found[..., 0]) & (sizes >= MIN_ROWS)
+        self._cut_offs_ = np.where(is_own[..., None], found, found[0])
+        self._tracker_ = _online.start_tracker(
+            scores[listed],
+            (cell, 0),
+            held.shares[listed],
+            (sizes.size, 1),
+            self._cut_offs_,
+            n_rows=len(codes),
         )
-        self.thresholds_, self._last_keys_ = conformal_cut_offs(
-            scores,
-            codes if self.by_class else None,
-            len(self.classes_),
-            self.coverage,
-            are_counts=weight is None or np.array_equal(weight, np.round(weight)),
-        )
-        self._warn_of_too_few_rows(seen, has_groups=held_out.group is not None)
+        self._warn_of_too_few_rows(held, sizes[1:][is_own[1:]].sum() / len(codes))
         return self
 
-    def _warn_of_too_few_rows(self, seen: NDArray, has_groups: bool) -> None:
+    def _has_scores(self) -> bool:
+        return isinstance(self.estimator, str)
+
+    def _hold_out(self, X: Any, y: Any, weight: Any, params: dict[str, Any]) -> HeldOut:
+        """Set the fitted classifiers, and return the held-out probabilities."""
+        rows, columns = X, None
+        if self.by is not None:
+            (self._by_column_,) = column_positions(X, self.by, "by")
+            if self._has_scores():
+                columns = np.delete(np.arange(Columns(X).shape[1]), self._by_column_)
+                rows = take_columns(X, columns.tolist())
+        options = {"keep_folds": True, "keep_unseen": True}
+        held = hold_out(self, rows, y, weight, params, point_prediction, **options)
+        self.estimator_, self.classes_ = held.model, np.asarray(held.model.classes_)
+        if columns is not None:
+            scores = make_column_transformer(("passthrough", columns)).fit(X)
+            self.estimator_ = make_pipeline(scores, held.model)
+            self._record_columns(X)
+        self._check_delay()
+        # Fold models would not be updated, so an online `estimator_` makes the sets.
+        if held.has_folds and not _online.is_online_model(self._online_parts()[-1]):
+            self.estimators_ = [fold.model for fold in held.folds]
+            if is_pairwise(held.model):
+                self._kernel_columns_ = [fold.train for fold in held.folds]
+        return held
+
+    def _fit_segments(self, X: Any, weight: NDArray | None) -> int:
+        """Store the frequent values of `by`, and return the number of segments."""
+        counted = None if weight is None else 1.0 * (weight > 0)
+        self._by_schema_ = fit_table(take_columns(X, [self._by_column_]), [0], counted)
+        return len(self._by_schema_["counts"][0])
+
+    def _segments(self, X: Any) -> NDArray:
+        """Return each row's row of `_cut_offs_`: pooled, missing, then the values."""
+        if not hasattr(self, "_by_column_"):
+            return np.zeros(num_rows(X), dtype=np.intp)
+        column = take_columns(X, [self._by_column_])
+        code = encode_table(column, self._by_schema_).codes[:, 0]
+        return np.where(code == UNSEEN, 0, np.where(code == MISSING, 1, code))
+
+    def _read_columns(self, X: Any) -> list[int] | None:
+        """Return the columns of a table that the classifier reads; None for all."""
+        is_table = nw.dependencies.is_into_dataframe(X) or (
+            isinstance(X, np.ndarray) and X.ndim == 2
+        )
+        if self._has_scores() or not is_table:
+            return None
+        rows = safe_indexing(X, np.arange(0, len(X), 1 + len(X) // _PROBED_ROWS))
+        is_read = free_columns([self.estimator_], rows)
+        return None if is_read.all() else np.flatnonzero(is_read).tolist()
+
+    def _hash(self, X: Any, proba: NDArray) -> NDArray:
+        """Hash each row, without the columns that must not bear on a prediction."""
+        if self._has_scores():
+            return hash_rows(proba)
+        if self._hashed_columns_ is None:
+            return hash_rows(X)
+        if not self._hashed_columns_:
+            return np.zeros(num_rows(X), dtype=np.uint64)
+        return hash_rows(take_columns(X, self._hashed_columns_))
+
+    def _warn_of_too_few_rows(self, held: HeldOut, segmented_share: float) -> None:
         needed = int(np.ceil(self.coverage / (1 - self.coverage) - 1e-9))
-        unit = "held-out rows" + " (alike rows of a group count as one)" * has_groups
-        is_short = self.thresholds_ == -np.inf
-        if is_short.any():
+        unit = "held-out rows" + " of each class" * self.by_class
+        if held.weight is not None or held.units.max() + 1 < len(set(held.rows)):
+            unit += " (related or unequally weighted rows count for fewer)"
+        if (is_short := self.thresholds_ == -np.inf).any():
             result = "every set holds all classes"
             if self.by_class:
-                unit += " of each class"
                 short = describe_classes(self.classes_[is_short])
                 result = f"the classes {short} are in every set"
             warn(
                 f"coverage={self.coverage} needs at least {needed} {unit}. There are "
                 f"too few, so {result}. Add rows, or lower the coverage."
             )
-        elif len(seen) < len(self.classes_) and not isinstance(self.estimator, str):
-            absent = describe_classes(np.setdiff1d(self.classes_, seen))
+        elif self.by is not None and segmented_share < 0.5:
+            warn(
+                f"Most rows get the pooled cut-off, since their value of "
+                f"by={self.by!r} has fewer than {max(needed, MIN_ROWS)} {unit}. Add "
+                "rows, or merge the values into fewer groups."
+            )
+        elif len(held.seen) < len(self.classes_) and not self._has_scores():
+            absent = describe_classes(np.setdiff1d(self.classes_, held.seen))
             warn(
                 f"The held-out rows lack the classes {absent}, so the coverage says "
                 "nothing of rows of those classes. Add rows."
             )
 
-    def _align(self, proba: NDArray, columns: NDArray) -> NDArray:
-        """Give each class a column, also one that a fold lacked, and keep ties tied."""
-        aligned = np.zeros((len(proba), len(self.classes_)))
-        aligned[:, label_codes(columns, self.classes_)] = round_off_noise(proba)
-        return aligned
+    @property
+    def thresholds_(self) -> NDArray:
+        """The lowest score at which each class enters a set."""
+        return np.resize(self._cut_offs_[0, :, 0], len(self.classes_))
+
+    @property
+    def segment_thresholds_(self) -> dict[str | None, NDArray]:
+        """The same for each value of `by`."""
+        values = [None, *self._by_schema_["levels"][0]]
+        rows = (np.resize(row, len(self.classes_)) for row in self._cut_offs_[1:, :, 0])
+        return dict(zip(values, rows, strict=True))
 
     def predict_set(self, X: Any) -> NDArray:
         """Predict a set of classes that holds the label at the rate `coverage`.
@@ -238,22 +360,32 @@ class ConformalClassifier(BaseDecisionClassifier):
         ndarray of shape (n_samples, n_classes)
             A boolean mask, with columns in the order of `classes_`.
         """
-        return self._forward(self._make_sets, X)
+        self._check_columns(X)
 
-    def _make_sets(self, model: Any, X: Any) -> NDArray:
-        proba = round_off_noise(point_prediction(model, X))
-        best = proba.argmax(axis=1)
+        def sets(rows: Any) -> NDArray:
+            proba = point_prediction(self.estimator_, rows)
+            return self._sets(rows, proba, self._cut_offs_[self._segments(rows)])[0]
+
+        chunks = input_chunks(X, 64 * len(self.classes_))
+        return stack_chunks(map(sets, chunks), num_rows(X))
+
+    def _sets(self, X: Any, proba: NDArray, cut_offs: NDArray) -> tuple[NDArray, ...]:
+        """Return the sets and the scores, given each row's row of cut-offs.
+
+        `proba` is from `estimator_`. Any fold models give the scores in its place.
+        """
+        folds = [proba := round_off_noise(proba)]
         if hasattr(self, "estimators_"):
-            proba = np.median(list(self._fold_probabilities(X)), axis=0)
-        sets = proba >= self.thresholds_
-        is_tied = (proba == self.thresholds_) & np.isfinite(self._last_keys_)
-        if is_tied.any():
-            hashes = hash_rows(proba if isinstance(self.estimator, str) else X)
-            sets &= ~is_tied | (tie_keys(proba, hashes)[:, None] <= self._last_keys_)
+            folds = list(self._fold_probabilities(X))
+        scores = _median([conformity(p, self.conformity_score) for p in folds])
+        thresholds, last_keys = cut_offs[..., 0], cut_offs[..., 1]
+        sets = scores >= thresholds
+        if (is_tied := (scores == thresholds) & np.isfinite(last_keys)).any():
+            keys = tie_keys(median := _median(folds), self._hash(X, median))
+            sets &= ~is_tied | (keys[:, None] <= last_keys)
         if not self.allow_empty:
-            rows = ~sets.any(axis=1) if self.by_class else np.full(len(sets), True)
-            sets[rows, best[rows]] = True
-        return sets
+            sets = fill_sets(sets, proba, only_empty=self.by_class)
+        return sets, scores
 
     def _fold_probabilities(self, X: Any) -> Iterator[NDArray]:
         for index, model in enumerate(self.estimators_):
@@ -263,5 +395,33 @@ class ConformalClassifier(BaseDecisionClassifier):
                 rows = take_rows(model, X, np.arange(num_rows(X)), columns)
             yield self._align(point_prediction(model, rows), np.asarray(model.classes_))
 
-    def _has_proba(self) -> bool:
-        return isinstance(self.estimator, str) or super()._has_proba()
+    def _align(self, proba: NDArray, columns: NDArray) -> NDArray:
+        """Give each class a column, also one that a fold lacked, and keep ties tied."""
+        aligned = np.zeros((len(proba), len(self.classes_)))
+        aligned[:, label_codes(columns, self.classes_)] = round_off_noise(proba)
+        return aligned
+
+    def _update(self, X: Any, y: NDArray, ask: Callable, delay: int) -> None:
+        tracker, rate, shape = self._tracker_, 1 - self.coverage, self._cut_offs_.shape
+        (proba,) = ask(lambda model, rows: (point_prediction(model, rows),))
+        segment, past = self._segments(X), _online.past_of(tracker, len(y), delay)
+        sets, scores = self._sets(X, proba, tracker["cut_offs"][past, segment])
+        excess = ~at_labels(sets, y) - rate
+        cell = segment * shape[1] + y * self.by_class
+        listed, cell = with_pooled_cells(cell, shape[1])
+        tracker, owed = _online.observe(
+            tracker, at_labels(scores, y)[listed], (cell, 0), excess, rate, delay
+        )
+        levels = np.minimum(rate - owed, _online.MOST_RATE * rate)
+        thresholds = _online.lower_quantiles(tracker, levels)
+        found = np.c_[thresholds, np.full(len(levels), np.inf)].reshape(shape)
+        # A cell with too few rows keeps the pooled cut-off, and a pooled one its own.
+        n_needed = max(self.coverage / rate - 1e-6, MIN_ROWS)
+        is_own = (tracker["sizes"] >= n_needed).reshape(*shape[:2], 1)
+        pooled = np.where(is_own[0], found[0], self._cut_offs_[0])
+        self._cut_offs_ = np.where(is_own, found, pooled)
+        self._tracker_ = _online.remember(tracker, self._cut_offs_, delay)
+
+
+def _median(arrays: list[NDArray]) -> NDArray:
+    return arrays[0] if len(arrays) == 1 else np.median(arrays, axis=0)

@@ -4,8 +4,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
+from .._meta.source import ScoreClassifier
 from .._meta.unwrap import call_inner
 from .._utils.sklearn_compat import StrOptions, validate_params
+from .._utils.validation import column_names
 from ..credal._predict import RULES, cheapest_actions
 
 
@@ -39,11 +41,12 @@ def predict_action(
 
     Parameters
     ----------
-    model : classifier
+    model : classifier, "logits" or "probabilities"
         A fitted classifier with probabilities, inside any pipelines, searches and
         frozen estimators. The choice is as good as their calibration.
     X : array-like of shape (n_samples, ...)
-        Input for `model`.
+        Input for `model`. With a string, the scores themselves: a column for each
+        column of `costs`, or one for the second of two classes.
     costs : array-like of shape (n_actions, n_classes)
         ``costs[a, k]`` is the cost of action ``a`` when the class is
         ``model.classes_[k]``; a gain is negative. There may be more actions than
@@ -70,4 +73,8 @@ def predict_action(
     >>> predict_action(model, [[0.0], [6.0], [12.0]], [deliver, delete, ask])
     array([0, 2, 1])
     """
+    if isinstance(model, str):
+        names = column_names(X)
+        is_named = names and sorted(names) == sorted(column_names(costs) or ())
+        model = ScoreClassifier(model, names if is_named else None).fit(X)
     return cheapest_actions(model, X, costs, rule)

@@ -22,7 +22,7 @@ class Answers(NamedTuple):
     uncertainty: NDArray
     is_wrong: NDArray
     weight: NDArray
-    draw_weight: NDArray
+    draw_weight: NDArray | float
     """The weight of the independent draw that each row is a part of."""
     stratum: NDArray
     """The target must hold within each of these, which are numbered from 0."""
@@ -95,7 +95,7 @@ def _ratio(numerator: NDArray, denominator: NDArray) -> NDArray:
 
 
 def meet_coverage(
-    candidates: Candidates, coverage: float
+    candidates: Candidates, coverage: NDArray | float
 ) -> tuple[tuple[int, int], bool]:
     """Answer at least this share of each stratum, and say if ties force many more."""
     share = candidates.kept / candidates.kept[0, -1]
@@ -117,6 +117,24 @@ def meet_risk(
     risk = (candidates.n_wrong + 1) / (candidates.n_kept + 1)
     choice = candidates.pick((risk <= max_risk * (1 + 1e-12)).all(axis=2), 1)
     return choice, risk.reshape(-1, risk.shape[2])
+
+
+def repay_risk(
+    candidates: Candidates, max_risk: float, owed: NDArray, most_rate: float
+) -> tuple[int, int] | None:
+    """Answer as much as still pays back the errors a row that each stratum has `owed`.
+
+    An answer earns `max_risk`, and an error costs 1. If no cut-off earns enough, the
+    one that comes nearest is taken, as long as it earns at all. A stricter one would
+    pay back more slowly, and answering nothing never would. Credit, a negative `owed`,
+    allows a risk of up to `most_rate` times the target.
+    """
+    # As in `meet_risk`, one more mistake is assumed.
+    kept, wrong = candidates.kept + 1, candidates.wrong + 1
+    earned = (max_risk * kept - wrong) / candidates.kept[0, -1]
+    is_safe = (earned >= np.minimum(owed, 0)) & (wrong <= most_rate * max_risk * kept)
+    slack = np.where(is_safe, earned - owed, -np.inf).min(axis=2)
+    return candidates.pick(np.isfinite(slack) & (slack >= min(slack.max(), 0)), 1)
 
 
 def bound_risk(

@@ -94,6 +94,22 @@ def test_a_prohibitive_cost_counts_only_where_its_class_is_possible(huge):
         assert predict_action(model, X[:1], costs) == 1
 
 
+def test_bare_scores_give_the_models_actions():
+    costs, proba = np.array([[0, 1, 9], [1, 0, 1], [3, 1, 0]]), MODEL.predict_proba(X)
+    expected = predict_action(MODEL, X, costs)
+    named = pd.DataFrame(proba, columns=NAMES)[NAMES[[2, 0, 1]]]
+    for kind, scores, table in [
+        ("probabilities", proba, costs),
+        ("logits", np.log(proba), costs),
+        ("probabilities", named, pd.DataFrame(costs, columns=NAMES)),
+    ]:
+        assert_array_equal(predict_action(kind, scores, table), expected)
+    assert predict_action("probabilities", [0.1, 0.3], [[0, 4], [1, 0]]).tolist() == [
+        0,
+        1,
+    ]
+
+
 def test_named_costs_are_read_by_name():
     costs = pd.DataFrame([[0, 1, 9], [1, 0, 1], [3, 1, 0]], columns=NAMES)
     assert_array_equal(

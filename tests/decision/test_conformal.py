@@ -12,7 +12,12 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, GroupKFold, RepeatedKFold
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    RepeatedKFold,
+    StratifiedKFold,
+)
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -44,18 +49,27 @@ FROZEN = FrozenEstimator(logistic().fit(*draw(300, 2)))
 
 
 @given(st.integers(0, 999), st.integers(20, 80), st.sampled_from([0.5, 0.8, 0.9, 0.95]))
-def test_sets_follow_the_definition_with_weights_as_repeats(seed, n, coverage):
-    (logits, y), weight = draw(n, seed, 3), 1 + np.arange(n) % 3
-    scores = np.sort(1 - softmax(logits, axis=1)[np.arange(n), y].repeat(weight))
-    cut_off = scores[int(np.ceil((len(scores) + 1) * coverage - 1e-9)) - 1]
+def test_sets_follow_the_definition_at_any_scale_of_weights(seed, n, coverage):
+    logits, y = draw(n, seed, 3)
+    scores = np.sort(1 - softmax(logits, axis=1)[np.arange(n), y])
+    cut_off = scores[int(np.ceil((n + 1) * coverage - 1e-9)) - 1]
     model = ConformalClassifier(
         "logits", coverage=coverage, allow_empty=True, classes=[0, 1, 2]
     )
-    if len(set(y)) == 3:
+    for weight in (None, np.full(n, 1 / n), np.full(n, 20)):
         assert_array_equal(
             model.fit(logits, y, weight).predict_set(X[:, :3]),
             1 - softmax(X[:, :3], axis=1) <= cut_off,
         )
+
+
+@given(st.integers(0, 999), st.booleans())
+def test_a_weight_is_a_group_of_copies(seed, by_class):
+    (logits, y), weight = draw(150, seed, 3), np.arange(150) % 4
+    model = ConformalClassifier("logits", coverage=0.7, by_class=by_class)
+    rows = np.arange(150).repeat(weight)
+    expected = model.fit(logits[rows], y[rows], groups=rows).thresholds_
+    assert_allclose(model.fit(logits, y, 7 * weight).thresholds_, expected)
 
 
 @pytest.mark.parametrize("coverage", [0.6, 0.9, 0.99])
@@ -122,7 +136,7 @@ def test_ties_do_not_depend_on_the_batch_or_the_container():
 def test_ties_among_texts():
     texts = [f"word{label} number{row}" for row, label in enumerate(Y)]
     base = make_pipeline(CountVectorizer(), DecisionTreeClassifier(max_depth=1))
-    model = ConformalClassifier(base, cv=2).fit(pl.Series(texts), Y)
+    model = ConformalClassifier(base, cv=StratifiedKFold(2)).fit(pl.Series(texts), Y)
     assert covered(model, texts, Y).mean() == pytest.approx(0.9, abs=0.06)
     assert_array_equal(model.predict_set(texts), model.predict_set(np.array(texts)))
 
@@ -173,8 +187,7 @@ def test_survey_weights_give_coverage_in_their_population():
         logits, y = draw(60, seed, 2, np.array([1.5, 0]))
         weight = np.exp(-logits[:, 0] / 1.5)
         model = ConformalClassifier("logits", coverage=0.7, allow_empty=True)
-        with sc._utils.warnings.quiet():
-            model.fit(logits, y, 1e4 * weight)
+        model.fit(logits, y, 1e4 * weight)
         shares.append(covered(model, *draw(200, seed + 999, 2)).mean())
     assert 0.69 < np.mean(shares) < 0.77
 

@@ -109,13 +109,13 @@ def test_a_flawless_record_needs_the_rows_of_the_exact_test():
             assert model.fit(rows, HEAD.predict(rows)).predict_abstain(X).all()
 
 
-@given(st.integers(0, 999), st.booleans(), st.sampled_from([0, 8]))
-def test_weights_are_repeats(seed, by_class, decimals):
+@given(st.integers(0, 999), st.booleans(), st.sampled_from([1e-3, 1, 20]))
+def test_a_weight_is_a_group_of_copies_at_any_scale(seed, by_class, scale):
     (X, y), weight = draw(400, seed), np.random.default_rng(seed).integers(4, size=400)
-    X = X.round(decimals)
     model = AbstainingClassifier(HEAD, max_risk=0.12, confidence=0.9, by_class=by_class)
-    expected = model.fit(X.repeat(weight, axis=0), y.repeat(weight)).threshold_
-    assert_allclose(model.fit(X, y, weight).threshold_, expected)
+    rows = np.arange(400).repeat(weight)
+    expected = model.fit(X[rows], y[rows], groups=rows).threshold_
+    assert_allclose(model.fit(X, y, scale * weight).threshold_, expected)
 
 
 def test_rows_that_are_equal_by_chance_count_in_full():
