@@ -1,4 +1,4 @@
-"""Related rows form units, and the default folds neither part them nor mind the order."""
+"""Related rows form units, which the default folds keep whole in any order."""
 
 import warnings
 
@@ -78,6 +78,11 @@ def test_customers_are_found_without_groups(show):
 def test_a_few_customers_among_single_rows_are_found():
     X, y, group = customers(2000, np.where(np.arange(2000) < 150, 6, 1))
     assert adjusted_rand_score(group, find_units(X, y)) == 1
+
+
+def test_copies_are_found_although_the_scores_make_no_mistake():
+    score, rows = np.random.default_rng(0).normal(size=58), np.arange(58).repeat(3)
+    assert_array_equal(find_units(score[rows], score[rows] > 0), rows)
 
 
 def test_an_oversampled_class_is_found():

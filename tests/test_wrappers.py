@@ -280,7 +280,10 @@ def test_a_classifiers_own_rows_are_renormalised(wrap):
     assert plain.predict_proba(far).sum() == 4
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = wrap(GaussianNB()).fit(rows, y)
+        model = wrap(GaussianNB())
+        if isinstance(model, sc.PlattScaling):
+            model.set_params(ensemble=False)
+        model.fit(rows, y)
     expected = 0.5
     if isinstance(model, sc.PlattScaling):
         expected = from_json(model.to_json()).predict_proba([0.5, 0.5])

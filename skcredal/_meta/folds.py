@@ -11,6 +11,7 @@ from sklearn.model_selection import check_cv
 
 from .._utils.validation import describe_classes
 from .._utils.warnings import warn
+from .hashing import hash_columns
 from .units import (
     check_groups,
     find_repeats,
@@ -69,7 +70,7 @@ def deal_folds(units: NDArray, y: NDArray, n_folds: int) -> NDArray[np.intp]:
     for start in range(0, n_runs, n_folds):
         dealt = shares[start : start + n_folds]
         # This assignment minimises the sum of the folds' squared shares of the classes.
-        folds = linear_sum_assignment(dealt @ held.T)[1]
+        folds = linear_sum_assignment((dealt @ held.T).round(12))[1]
         fold_of_run[start : start + n_folds] = folds
         held[folds] += dealt
     fold = fold_of_run[run]
@@ -82,7 +83,8 @@ def deal_folds(units: NDArray, y: NDArray, n_folds: int) -> NDArray[np.intp]:
     n_dealt = 0
     for label in np.flatnonzero(is_uneven):
         own = np.flatnonzero(rarest == label)
-        n_own = min(len(own), n_folds * max(2, n_rounds * len(own) // n_units))
+        rounds = max(n_rounds // 2, n_rounds * len(own) // n_units, 1)
+        n_own = min(len(own), n_folds * rounds)
         fold[own] = (
             n_dealt + np.arange(len(own)) * n_own // max(len(own), 1)
         ) % n_folds
@@ -92,14 +94,39 @@ def deal_folds(units: NDArray, y: NDArray, n_folds: int) -> NDArray[np.intp]:
     return fold[units]
 
 
-def _default_splits(cv: Any, y: NDArray, units: NDArray, rows: NDArray) -> list[Split]:
-    """Split the `rows` that count into `cv` folds."""
+def _second_sort_key(X: Any, y: NDArray) -> NDArray | None:
+    """Return a column that a file sorted by label is sorted by within each class.
+
+    Runs of such a file would hold out a range of that column for one class only, where
+    a model would then expect the others. So the runs follow that column instead.
+    """
+    if X is None or not is_sorted_by_label(y):
+        return None
+    is_same_class = np.diff(y) == 0
+    # The hash of a number is its own bits.
+    for column in hash_columns(X).view(np.float64):
+        with np.errstate(all="ignore"):
+            steps = np.diff(column)[is_same_class]
+        if steps.any() and ((steps >= 0).all() or (steps <= 0).all()):
+            return column
+    return None
+
+
+def _default_splits(
+    cv: Any, X: Any, y: NDArray, units: NDArray, rows: NDArray
+) -> list[Split]:
+    """Split the `rows` that count into `cv` folds, given the labels' codes."""
     if cv is not None and cv < 2:
         raise ValueError(f"cv must be at least 2 folds, got {cv}.")
     if np.ptp(units[rows]) == 0:
         raise ValueError("groups holds one group; holding one out needs two.")
+    if (key := _second_sort_key(X, y)) is not None:
+        rows = rows[np.lexsort([np.random.default_rng(0).random(len(rows)), key[rows]])]
     fold = deal_folds(units[rows], y[rows], 5 if cv is None else int(cv))
-    return [(rows[fold != k], rows[fold == k]) for k in range(fold.max() + 1)]
+    return [
+        (np.sort(rows[fold != k]), np.sort(rows[fold == k]))
+        for k in range(fold.max() + 1)
+    ]
 
 
 def _splitter_splits(
@@ -154,7 +181,7 @@ def resolve_splits(
     counts = np.bincount(codes[is_kept], minlength=len(classes))
     if is_default(cv):
         units = find_units(X, y, params.get("groups")) if units is None else units
-        drawn = _default_splits(cv, y, units, np.flatnonzero(is_kept))
+        drawn = _default_splits(cv, X, codes, units, np.flatnonzero(is_kept))
         is_rare = counts < len(drawn)
     else:
         drawn = _splitter_splits(cv, X, y, params)

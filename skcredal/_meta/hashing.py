@@ -103,7 +103,7 @@ def is_in_memory(X: Any) -> bool:
     )
 
 
-def hash_columns(X: Any, most: int) -> NDArray[np.uint64]:
+def hash_columns(X: Any, most: int = 64) -> NDArray[np.uint64]:
     """Hash the cells of a table's columns, or of at `most` evenly spaced ones.
 
     The result has a row for each column. Input that is no dense table, such as images

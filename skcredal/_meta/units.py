@@ -25,9 +25,8 @@ _RARE = 0.02
 _CLEAR = 4.0
 # Neighbours are never joined into fewer units than this.
 _FEWEST_RUNS = 20
-# Columns are compared on so many pairs of rows, and wide tables on so many columns.
+# Columns are compared on so many pairs of rows.
 _N_PAIRS = 500
-_N_COLUMNS = 64
 
 
 def check_groups(groups: Any, n_rows: int) -> NDArray:
@@ -68,11 +67,11 @@ def find_repeats(X: Any, y: NDArray) -> NDArray[np.intp]:
     """Number the units that show in the values of `X`, whatever the rows' order."""
     sets = None
     if X is not None and is_in_memory(X):
-        cells = hash_columns(X, _N_COLUMNS)
+        cells = hash_columns(X)
         rates, is_fine = np.reshape([*map(_tie_rate, cells)], (-1, 2)).T
         sets = _shared_values(cells, rates, np.flatnonzero(is_fine), y)
         if sets is None and rates.all():
-            sets = _copies(hash_rows(X), rates.prod() if len(rates) else 0.0, y)
+            sets = _copies(hash_rows(X), rates.prod() * (len(rates) > 1), y)
         # Copies may differ in a row number or in an amount.
         for is_used in (rates > 0, rates > _RARE):
             if sets is None and 1 < is_used.sum() < len(rates):

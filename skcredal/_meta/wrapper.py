@@ -190,7 +190,9 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
     def _check_columns(self, X: Any) -> None:
         """Check that this wrapper is fitted, and on a frame with these columns."""
         self._check_fitted()
-        check_columns(self, X)
+        # Bare scores are checked where they are read, by name if they can be.
+        if not isinstance(self.estimator, str) or hasattr(self, "score_columns"):
+            check_columns(self, X)
 
     def _fitted_models(self) -> list[Any]:
         """Return the fitted classifiers that predict; none before `fit`."""

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, softmax
 
-from ..metrics._weights import are_whole
 from ._core.binary import BinaryProblems, SortedProblem
 from ._core.bins import StepCalibrator
 from ._core.docs import fill_docstring
@@ -60,7 +59,9 @@ class BayesianBinning(StepCalibrator):
 
     def _fit_binary(self, problems: BinaryProblems) -> None:
         weight = problems.weight
-        if weight is not None and not are_whole(weight):
+        # The marginal likelihood is one of counts. Uneven survey weights would make it
+        # prefer many bins, so they are scaled to their effective sample size.
+        if weight is not None and ((weight % 1).any() or weight.sum() >= 2**53):
             share = weight / weight.sum()
             size = min(weight.sum(), 1 / (share @ share))
             problems = replace(problems, weight=size * share)

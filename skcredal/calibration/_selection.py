@@ -21,11 +21,13 @@ from ._core.docs import fill_docstring
 from ._core.inner import InnerData
 from ._core.reader import RawLogits
 from ._core.reversal import points_backwards, warn_if_reversed
-from ._core.rows import MANY_SCORES, CalibrationRows, selection_folds
+from ._core.rows import MANY_SCORES, CalibrationRows, sample_rows, selection_folds
 from ._core.steps import Affine, BothColumns, Chain, Clip, Mixture, Step, Table
 
 # A simpler candidate wins if its score is within this share of the best.
 _NEAR_TIE = 2e-3
+# The candidates need several copies of their scores, so they get no more than these.
+_MOST_SCORES = 40_000_000
 
 
 @fill_docstring
@@ -33,7 +35,8 @@ class CalibratorCV(BaseCalibrator):
     """Choose and blend calibrators by cross-validation. Start with this one.
 
     The classifier is scored once, as for any calibrator. The candidates are then
-    cross-validated on those scores, with the same splits.
+    cross-validated on those scores, with the same splits. Of more than 40 million
+    scores (rows times classes) they get a random sample of rows with that many.
 
     Parameters
     ----------
@@ -179,6 +182,9 @@ class CalibratorCV(BaseCalibrator):
         return True
 
     def _fit_rows(self, rows: CalibrationRows) -> None:
+        if rows.scores.values.size > _MOST_SCORES:
+            size = _MOST_SCORES // rows.scores.n_classes
+            rows = rows.take(sample_rows(len(rows.y), max(size, 100)))
         if self.candidates is None:
             shape = rows.scores.values.shape
             candidates, notes = default_candidates(shape, rows.weight.sum())

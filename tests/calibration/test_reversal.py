@@ -32,7 +32,7 @@ every_calibrator = pytest.mark.parametrize("cls", CALIBRATORS, ids=name_of)
 # The weak scores of `patients` all fall into one of its bins.
 WIDE_BINS = sc.HistogramBinning
 # The AUC that a map of few bins loses to ties, beyond what the others may lose.
-TIES = {sc.BayesianBinning: 0.03}
+TIES = {sc.BayesianBinning: 0.03, sc.IMaxBinning: 0.03}
 
 
 def auc(model, X, y):

@@ -18,6 +18,9 @@ from .reader import ScoreReader
 from .rows import CalibrationRows, fit_floor
 from .scores import Scores
 
+# More scores than this are copied as float32, whose error is far below their noise.
+_LARGE = 2**23
+
 
 def check_on_logits(calibrator: Any, name: str) -> None:
     """Refuse anything but a calibrator, or chain of them, that takes logits."""
@@ -34,9 +37,11 @@ def check_on_logits(calibrator: Any, name: str) -> None:
 
 def raw_logits(scores: Scores) -> NDArray:
     """Return scores as the input of an inner calibrator, with -inf for a zero."""
+    dtype = np.float32 if scores.values.size > _LARGE else np.float64
     if scores.is_logits:
-        return scores.values
-    dtype = scores.values.dtype if scores.values.size > 2**21 else np.float64
+        if scores.values.size <= _LARGE:
+            return scores.values
+        return scores.values.astype(dtype, copy=False)
     chunks = (chunk.raw_log_proba().astype(dtype) for _, chunk in scores.chunks())
     return stack_chunks(chunks, len(scores))
 
