@@ -324,6 +324,11 @@ def check_sample_weight(
     return weight / mean if mean < 1 else weight
 
 
+def are_counts(weight: NDArray) -> bool:
+    """Say whether weights are whole numbers whose sum a float holds exactly."""
+    return not (weight % 1).any() and weight.sum() < 2**53
+
+
 def relative_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
     """Return the weights for a test or a guarantee: the positive ones have mean 1.
 

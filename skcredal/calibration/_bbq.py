@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, softmax
 
+from .._utils.validation import are_counts
 from ._core.binary import BinaryProblems, SortedProblem
 from ._core.bins import StepCalibrator
 from ._core.docs import fill_docstring
@@ -61,7 +62,7 @@ class BayesianBinning(StepCalibrator):
         weight = problems.weight
         # The marginal likelihood is one of counts. Uneven survey weights would make it
         # prefer many bins, so they are scaled to their effective sample size.
-        if weight is not None and ((weight % 1).any() or weight.sum() >= 2**53):
+        if weight is not None and not are_counts(weight):
             share = weight / weight.sum()
             size = min(weight.sum(), 1 / (share @ share))
             problems = replace(problems, weight=size * share)

@@ -12,12 +12,15 @@ from scipy.optimize import minimize_scalar
 from ..._meta.folds import Split, resolve_splits
 from ..._meta.source import HeldOut
 from ..._utils.numerics import at_labels, log_softmax, row_sum
-from ..._utils.validation import label_codes
+from ..._utils.validation import are_counts, label_codes
 from ..._utils.warnings import quiet
 from .._solvers.temperature import fit_temperature
 from .reader import ScoreReader
 from .scores import Scores, join_scores
 
+# Larger weights that cannot be counts describe a population. As evidence they would
+# outweigh every prior of a map.
+_LARGEST_FRACTIONAL_MEAN = 3
 # Leave-one-out and its like are merged into half this many folds.
 _MAX_FOLDS = 20
 # With more scores than this, folds stop once they have tested enough rows.
@@ -77,6 +80,8 @@ def pool_rows(reader: ScoreReader, held: HeldOut) -> CalibrationRows:
         parts = [reader.read(held.folds[0].response)]
     y = label_codes(held.labels[held.rows], np.sort(reader.columns))
     weight = np.ones(len(y)) if held.weight is None else held.weight[held.rows]
+    if weight.mean() > _LARGEST_FRACTIONAL_MEAN and not are_counts(weight):
+        weight = weight / weight.mean()
     return CalibrationRows(
         fit_floor(join_scores(parts), y, weight),
         y,
