@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
+from .._meta.probing import holds_constraints
 from .._utils.table import Table
 from ._core.base import BaseCalibrator, chain_start
 from ._core.docs import fill_docstring
@@ -71,7 +72,7 @@ class Multicalibration(BaseCorrection):
     estimators_ : list of classifiers
         The classifiers of the folds, if `ensemble` keeps them.
     estimator_ : classifier
-        Otherwise the fitted classifier, unless the scores are precomputed.
+        The fitted classifier, or the mean of those, unless the scores are precomputed.
     loss_before_, loss_after_ : float
         The held-out log loss without and with the correction. They are equal if
         nothing was corrected.
@@ -154,8 +155,12 @@ class Multicalibration(BaseCorrection):
                 'scores come from `estimator`. Build it on "logits", like '
                 'PlattScaling("logits").'
             )
-        if isinstance(self.calibrator.estimator, BaseCalibrator):
-            # Each stage of a chain would need folds of its own around a classifier.
+        # CalibratorCV scores the classifier once for all the stages of a chain, and it
+        # keeps a map from falling, which would break a monotone constraint.
+        is_chain = isinstance(self.calibrator.estimator, BaseCalibrator)
+        is_plain = not isinstance(self.calibrator, CalibratorCV)
+        is_plain &= not self.calibrator._has_intervals
+        if is_chain or (is_plain and holds_constraints(self.estimator)):
             candidates = {"calibrator": clone(self.calibrator)}
             return CalibratorCV(**options, candidates=candidates, verbose=self.verbose)
         return clone(self.calibrator).set_params(**options)

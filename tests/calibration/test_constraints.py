@@ -35,7 +35,7 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeClassifier
 
 import skcredal as sc
-from skcredal.calibration._correction.constraints import free_columns
+from skcredal._meta.probing import probe_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 
@@ -52,7 +52,8 @@ X, Y = draw(500)
 
 
 def free(model, rows=X, y=Y):
-    mask = free_columns([model.fit(rows, y)], rows)
+    is_read, is_constrained = probe_columns([model.fit(rows, y)], rows)
+    mask = is_read & ~is_constrained
     return "".join(np.array(list("abcdefgh"))[: len(mask)][mask])
 
 
@@ -142,7 +143,7 @@ def test_categories_texts_and_cells_that_cannot_be_read():
 def test_a_wide_table():
     rows = np.random.default_rng(0).normal(size=(500, 700)).astype(np.float32)
     model = make_pipeline(SelectKBest(k=40), PCA(5), LINEAR).fit(rows, Y)
-    assert_array_equal(free_columns([model], rows), model[0].get_support())
+    assert_array_equal(probe_columns([model], rows)[0], model[0].get_support())
 
 
 def test_columns_that_a_booster_is_told_to_ignore():
@@ -239,3 +240,11 @@ def test_the_probabilities_keep_both_and_are_still_corrected():
     model.set_params(features=["a", "c"]).fit(rows, y)
     assert falls()
     assert np.any(model.predict_proba(new) != model.predict_proba(new.assign(c=9)))
+
+
+def test_a_chosen_calibrator_does_not_break_a_constraint():
+    classifier, bins = boosted([1, 1, 1, 1]), sc.HistogramBinning("logits", n_bins=40)
+    model = sc.Multicalibration(classifier, calibrator=bins, cv=2).fit(X, Y)
+    assert model.loss_after_ == model.loss_before_
+    rise = model.predict_proba(X.assign(a=X.a + 0.3)) - model.predict_proba(X)
+    assert rise[:, 1].min() > -1e-14

@@ -209,7 +209,7 @@ def test_a_classifier_gets_the_frame_untouched(ensemble):
     )
     columns = ["score", "region", "age"]
     model.fit(X[columns], Y)
-    assert hasattr(model, "estimators_") == ensemble != hasattr(model, "estimator_")
+    assert hasattr(model, "estimators_") == ensemble
     assert list(model.feature_names_in_) == columns
     before = excess(TRUTH, model.calibrator_.predict_proba(NEW[columns]))
     assert excess(TRUTH, model.predict_proba(NEW[columns])) < before / 2

@@ -9,21 +9,19 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
 from tqdm.auto import tqdm
 
-from ..._meta.wrapper import WrapperMixin
+from ..._meta.source import PRECOMPUTED
 from ..._utils.chunks import input_chunks, row_chunks, stack_chunks
 from ..._utils.features import FEATURES_CONSTRAINT
 from ..._utils.sklearn_compat import HasMethods, StrOptions
 from ..._utils.table import Table, n_codes
 from ..._utils.validation import atomic_fit, check_targets
 from ...credal import CredalSet
-from ...credal._mixin import CredalMixin
-from .._comparison.folds import selection_folds
 from .._core.base import BaseCalibrator
-from .._core.intervals import move_bound
-from .._core.rows import CalibrationRows
+from .._core.fold_models import move_bound
+from .._core.prediction import CalibratedMixin
+from .._core.rows import CalibrationRows, selection_folds
 from .changes import describe_changes, no_changes
 from .inputs import (
     View,
@@ -52,7 +50,7 @@ _MOST_ROWS, _MOST_SCORES = 500_000, 3_000_000
 _MOST_CLASSES = 500
 
 
-class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
+class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
     """Fit a score map and a correction by the features, and predict with both."""
 
     features: Any
@@ -64,7 +62,7 @@ class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
     _correction_: Correction | None
 
     _parameter_constraints: ClassVar[dict[str, list]] = {
-        "estimator": [StrOptions({"logits", "probabilities"}), HasMethods(["fit"])],
+        "estimator": [StrOptions(set(PRECOMPUTED)), HasMethods(["fit"])],
         "features": FEATURES_CONSTRAINT,
         "score_columns": ["array-like", str, Integral, None],
         "cv": ["cv_object"],
@@ -156,11 +154,9 @@ class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
         scores = self._score_positions_ = self._check_inputs(X)
         rows = calibrator._fit(score_input(X, scores), y, weight, params)
         self.calibrator_, self.classes_ = calibrator, calibrator.classes_
-        if isinstance(self.estimator, str):
-            validate_data(self, X, skip_check_array=True, ensure_2d=False)
-            self.n_features_in_ = (*np.shape(X), 1)[1]
-        else:
-            self._inherit_features(calibrator)
+        self._record_columns(X, calibrator)
+        if scores is not None:
+            self.n_features_in_ = np.shape(X)[1]
         position = rows.position
         if weight is not None and not weight.all():
             kept, position = np.flatnonzero(weight), np.cumsum(weight > 0)[position] - 1
@@ -192,7 +188,7 @@ class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
 
     @property
     def estimator_(self) -> Any:
-        """The fitted classifier, unless the folds' are kept or there is none."""
+        """The fitted classifier, or the mean of those of the folds."""
         return self.calibrator_.estimator_
 
     @property
@@ -200,12 +196,17 @@ class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
         """The classifiers of the folds."""
         return self.calibrator_.estimators_
 
+    def _fitted_models(self) -> list[Any]:
+        return self.calibrator_._fitted_models() if "calibrator_" in vars(self) else []
+
     def _scored(self, X: Any) -> Any:
         """Check the columns, and return the score map's input."""
-        if not hasattr(self, "_correction_"):
-            check_is_fitted(self, "_correction_")
-        if self._score_positions_ is not None:
-            validate_data(self, X, skip_check_array=True, reset=False)
+        self._check_columns(X)
+        if self._score_positions_ and np.shape(X)[1:] != (self.n_features_in_,):
+            raise ValueError(
+                f"X has the shape {np.shape(X)}, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input. Pass the columns of fit."
+            )
         return score_input(X, self._score_positions_)
 
     def _correct(self, table: Table, proba: NDArray) -> NDArray:
@@ -238,38 +239,6 @@ class BaseCorrection(CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator):
         """
         scored = self._scored(X)
         return self._adjust(X, self.calibrator_.predict_proba(scored))
-
-    def predict_log_proba(self, X: Any) -> NDArray:
-        """Predict the logarithm of the probabilities.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            Input as in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The logarithm of `predict_proba`.
-        """
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
-
-    def predict(self, X: Any) -> NDArray:
-        """Predict the class with the highest probability.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            Input as in `fit`.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Labels from `classes_`.
-        """
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
 
     def _is_credal(self) -> bool:
         if hasattr(self, "calibrator_"):

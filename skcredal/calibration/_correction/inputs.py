@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils import get_tags, indexable
 
+from ..._meta.probing import probe_columns
 from ..._meta.unwrap import nested_estimators
 from ..._meta.wrapper import is_fixed
 from ..._utils.columns import Columns, kinds_in, rising_columns
@@ -21,12 +22,9 @@ from ..._utils.sklearn_compat import safe_indexing
 from ..._utils.table import Table, TableSchema, encode_table, fit_table
 from ..._utils.validation import to_numpy
 from ..._utils.warnings import warn
-from .constraints import free_columns
 
 # Up to this many numeric columns get splines, and are read as dense if they are sparse.
 NARROW = 128
-# The classifier is probed on values from about this many rows.
-_PROBED_ROWS = 1000
 
 
 class View(TypedDict):
@@ -123,12 +121,11 @@ def fit_view(
 
 def _default_columns(scores: list[int] | None, models: list[Any], X: Any) -> NDArray:
     """Pick the columns that the classifier is free to use, and that do not rise."""
-    n_rows, n_columns = Columns(X).shape
     if scores is None:
-        rows = np.arange(0, n_rows, 1 + n_rows // _PROBED_ROWS)
-        columns = np.flatnonzero(free_columns(models, take_rows(X, rows)))
+        is_read, is_constrained = probe_columns(models, X)
+        columns = np.flatnonzero(is_read & ~is_constrained)
     else:
-        columns = np.setdiff1d(np.arange(n_columns), scores)
+        columns = np.setdiff1d(np.arange(Columns(X).shape[1]), scores)
     if not len(columns):
         return columns
     return columns[~rising_columns(take_columns(X, columns.tolist()))]

@@ -1,6 +1,6 @@
 """Which columns of X a fitted classifier reads, and which of them it constrains.
 
-A correction must not bring back a column that the user dropped, nor bend an effect that
+A wrapper must not bring back a column that the user dropped, nor bend an effect that
 the user made monotone. No list of transformers could say where a column ends up, so
 the fitted model is probed: one column at a time runs through some of its values, and
 the learner's input, after all the transformers, shows what that column feeds.
@@ -13,10 +13,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.utils import indexable
 
-from ..._meta.unwrap import is_estimator, take_apart
-from ..._meta.wrapper import WrapperMixin
-from ..._utils.columns import Columns, as_matrix, is_missing
+from .._utils.columns import Columns, as_matrix, is_missing
+from .._utils.sklearn_compat import safe_indexing
+from .._utils.validation import to_numpy
+from .unwrap import is_estimator, take_apart
+from .wrapper import WrapperMixin
 
 # The parameters of scikit-learn, LightGBM, XGBoost and CatBoost, with their aliases,
 # that make an effect monotone, and those that can hide an input from the learner.
@@ -27,17 +30,22 @@ _LIBRARIES = {"sklearn", "lightgbm", "xgboost", "catboost"}
 # A column takes this many values in each of this many rows; fewer in a wide table.
 _N_VALUES, _N_ROWS = 8, 32
 _CELLS = 4_000_000
+# The values come from about this many rows.
+_N_SAMPLED = 1000
 # Equal rows can give outputs that differ by this share, through float32 rounding.
 _NOISE = 1e-5
 
 
-def free_columns(models: list[Any], X: Any) -> NDArray[np.bool_]:
-    """Mark the columns that one of the fitted `models` reads, and none constrains.
+def probe_columns(models: list[Any], X: Any) -> tuple[NDArray, NDArray]:
+    """Mark the columns that any of the fitted `models` reads, and those it constrains.
 
-    `X` is a table of some of their training rows. In doubt a column is not marked,
-    which can only cost a correction.
+    `X` is a table of rows like those of their training. Where the probe cannot tell, a
+    column counts as unread or as constrained, so that it is left alone.
     """
-    is_read, is_constrained = np.zeros((2, Columns(X).shape[1]), dtype=bool)
+    n_rows, n_columns = Columns(X).shape
+    sample = np.arange(0, n_rows, 1 + n_rows // _N_SAMPLED)
+    X = safe_indexing(indexable(to_numpy(X))[0], sample)
+    is_read, is_constrained = np.zeros((2, n_columns), dtype=bool)
     probed = []
     for transformers, learner in (path for m in models for path in _paths(m)):
         inputs = _constrained_inputs(learner, _transform(transformers, X))
@@ -61,7 +69,7 @@ def free_columns(models: list[Any], X: Any) -> NDArray[np.bool_]:
                 is_constrained[columns] |= feeds.any(axis=(0, 2))
             elif holds_constraints(learner):
                 is_constrained[columns] |= _is_ordered(seen[:, -1].reshape(shape))
-    return is_read & ~is_constrained
+    return is_read, is_constrained
 
 
 def holds_constraints(model: Any, depth: int = 12) -> bool:
