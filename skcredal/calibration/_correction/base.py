@@ -204,7 +204,7 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
         self._check_columns(X)
         if self._score_positions_ and np.shape(X)[1:] != (self.n_features_in_,):
             raise ValueError(
-                f"X has the shape {np.shape(X)}, but {type(self).__name__} is expecting "
+                f"X has the shape {np.shape(X)}, but {type(self).__name__} expects "
                 f"{self.n_features_in_} features as input. Pass the columns of fit."
             )
         return score_input(X, self._score_positions_)
