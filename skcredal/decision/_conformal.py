@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from .._meta.fitting import is_pairwise, take_rows
 from .._meta.hashing import hash_rows
+from .._meta.probing import probe_columns
 from .._meta.source import PRECOMPUTED, HeldOut, hold_out
 from .._utils.chunks import input_chunks, stack_chunks
 from .._utils.columns import Columns
@@ -22,7 +23,6 @@ from .._utils.sklearn_compat import HasMethods, Interval, StrOptions, safe_index
 from .._utils.table import MIN_ROWS, MISSING, UNSEEN, encode_table, fit_table
 from .._utils.validation import atomic_fit, describe_classes, label_codes, num_rows
 from .._utils.warnings import warn
-from ..calibration._correction.constraints import free_columns
 from ..metrics._ranking import point_prediction
 from . import _online
 from ._sets import (
@@ -295,7 +295,7 @@ class ConformalClassifier(_online.OnlineDecision):
         if self._has_scores() or not is_table:
             return None
         rows = safe_indexing(X, np.arange(0, len(X), 1 + len(X) // _PROBED_ROWS))
-        is_read = free_columns([self.estimator_], rows)
+        is_read, _ = probe_columns([self.estimator_], rows)
         return None if is_read.all() else np.flatnonzero(is_read).tolist()
 
     def _hash(self, X: Any, proba: NDArray) -> NDArray:
