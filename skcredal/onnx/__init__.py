@@ -1,9 +1,17 @@
-"""Export calibrators and CreNet to ONNX.
+"""Export fitted models to ONNX.
 
-Importing this module registers the converters with skl2onnx.
+Importing this module registers the estimators with skl2onnx too.
 """
 
 try:
+    # Each of these registers its converters.
+    from . import (  # noqa: F401
+        _boosters,
+        _calibrators,
+        _catboost,
+        _classifiers,
+        _transformers,
+    )
     from ._convert import to_onnx
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(

@@ -1,176 +1,278 @@
-"""Writing ONNX nodes as arithmetic."""
+"""An ONNX graph under construction, and its values, which act like NumPy arrays."""
 
+import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, compose, helper, inliner, numpy_helper
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from onnx import (
+    AttributeProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    compose,
+    defs,
+    helper,
+    numpy_helper,
+    shape_inference,
+)
 
-# Earlier versions of Softmax, ReduceSum and Unsqueeze mean something else.
-OLDEST_OPSET = 13
+# Every ONNX Runtime that the package allows reads these versions. Later ones of
+# ai.onnx.ml lack the tree operators that skl2onnx writes.
+OPSET, ML_OPSET, _IR_VERSION = 18, 3, 8
+ML = "ai.onnx.ml"
+#: What NumPy's functions, ufuncs and operators do to tensors. `_numpy` fills it.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
-class Graph:
-    """The graph that skl2onnx is building. Calling it adds a node."""
+def cannot_export(part: Any, reason: str) -> TypeError:
+    """Make the error for a part of a model, which is an estimator or a phrase."""
+    name = part if isinstance(part, str) else type(part).__name__
+    return TypeError(f"{name} cannot be exported to ONNX, as {reason}")
 
-    def __init__(self, scope: Any, container: Any) -> None:
-        self.scope, self.container = scope, container
-        self.opset = container.target_opset_onnx
-        if self.opset < OLDEST_OPSET:
-            raise ValueError(
-                f"skcredal's converters need target_opset={OLDEST_OPSET} or later, got "
-                f"{self.opset}."
-            )
 
-    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> "Tensor":
-        return self.outputs(1, operator, *inputs, **attributes)[0]
-
-    def outputs(
-        self, n_outputs: int, operator: str, *inputs: Any, **attributes: Any
-    ) -> list["Tensor"]:
-        """Add a node. Inputs that are no tensors become constants."""
-        names = [self._new_name(operator.lower()) for _ in range(n_outputs)]
-        arguments = [self.constant(value).name for value in inputs]
-        self.container.add_node(operator, arguments, names, name=names[0], **attributes)
-        return [Tensor(self, name) for name in names]
-
-    def constant(self, value: Any) -> "Tensor":
-        """Store an array. Python's floats become float64, and its integers int64."""
-        if isinstance(value, Tensor):
-            return value
-        array, name = np.asarray(value), self._new_name("constant")
-        if array.dtype.kind in "OUT":
-            content: Any = [str(text).encode() for text in array.flat]
-            kind = helper.np_dtype_to_tensor_dtype(np.dtype(object))
-        else:
-            content = numpy_helper.from_array(array)
-            kind = content.data_type
-        self.container.add_initializer(name, kind, list(array.shape), content)
-        return Tensor(self, name)
-
-    def inline(self, model: ModelProto, inputs: list["Tensor"]) -> list["Tensor"]:
-        """Copy another model's nodes into this graph, and return its outputs."""
-        model = inliner.inline_local_functions(model)
-        graph = compose.add_prefix_graph(model.graph, self._new_name("model") + "_")
-        versions = {entry.domain: entry.version for entry in model.opset_import}
-        for source, target in zip(inputs, graph.input, strict=True):
-            self.assign(target.name, source)
-        self.container.initializers.extend(graph.initializer)
-        self.container.nodes.extend(graph.node)
-        self.container.node_domain_version_pair_sets.update(versions.items())
-        return [Tensor(self, output.name) for output in graph.output]
-
-    def assign(self, name: str, value: "Tensor") -> None:
-        """Give a tensor a name that was declared elsewhere."""
-        self.container.add_node("Identity", value.name, name, name=f"assign_{name}")
-
-    def _new_name(self, stem: str) -> str:
-        return self.scope.get_unique_variable_name(f"skcredal_{stem}")
+def _as_method(function: Callable) -> Callable[..., Any]:
+    return lambda self, *arguments, **options: function(self, *arguments, **options)
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
-    """A value in the graph, with NumPy's operators. Floats are float64."""
+class Tensor(NDArrayOperatorsMixin):
+    """A value in a graph. NumPy's operators and functions add nodes to that graph.
 
-    graph: Graph
+    In `shape`, a length that depends on the number of rows is None. Text has the dtype
+    object.
+    """
+
+    graph: "Graph"
     name: str
-    # This makes an array on the left leave the operation to the tensor.
-    __array_ufunc__ = None
+    dtype: np.dtype
+    shape: tuple[Any, ...]
 
-    def apply(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
-        """Add a node with this tensor as its first input."""
-        return self.graph(operator, self, *others, **attributes)
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
-    def _reflected(self, operator: str, other: Any) -> "Tensor":
-        return self.graph(operator, other, self)
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kw: Any) -> Any:
+        # `x += 1` can only rebind the name, since a graph's values never change.
+        if kw.get("out", [None])[0] is inputs[0] is self:
+            del kw["out"]
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.__array_function__(function, (), inputs, kw)
 
-    __add__ = __radd__ = partialmethod(apply, "Add")
-    __mul__ = __rmul__ = partialmethod(apply, "Mul")
-    __sub__ = partialmethod(apply, "Sub")
-    __rsub__ = partialmethod(_reflected, "Sub")
-    __truediv__ = partialmethod(apply, "Div")
-    __rtruediv__ = partialmethod(_reflected, "Div")
-    __matmul__ = partialmethod(apply, "MatMul")
-    __lt__ = partialmethod(apply, "Less")
-    __gt__ = partialmethod(apply, "Greater")
-    __neg__ = partialmethod(apply, "Neg")
-    __abs__ = partialmethod(apply, "Abs")
-    exp = partialmethod(apply, "Exp")
-    log = partialmethod(apply, "Log")
-    sqrt = partialmethod(apply, "Sqrt")
-    maximum = partialmethod(apply, "Max")
-    minimum = partialmethod(apply, "Min")
-    #: ``condition.where(if_true, if_false)``
-    where = partialmethod(apply, "Where")
-    is_nan = partialmethod(apply, "IsNaN")
+    def __array_function__(self, function: Any, _: Any, inputs: Any, kw: Any) -> Any:
+        if function not in FUNCTIONS:
+            raise cannot_export(f"The function {function.__name__}", "it has no graph.")
+        return FUNCTIONS[function](*inputs, **kw)
 
-    def square(self) -> "Tensor":
-        return self * self
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        raise cannot_export("Code that reads the rows' values", "it has no graph.")
 
-    def clip(self, low: Any, high: Any) -> "Tensor":
-        return self.maximum(low).minimum(high)
+    __bool__ = __iter__ = __array__
 
-    def nan_to_zero(self) -> "Tensor":
-        return self.is_nan().where(0.0, self)
+    def __getitem__(self, key: Any) -> "Tensor":
+        return FUNCTIONS["getitem"](self, key)
 
-    def transpose(self, *axes: int) -> "Tensor":
-        return self.apply("Transpose", perm=list(axes))
+    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+        if np.dtype(dtype) == self.dtype:
+            return self
+        return self.graph("Cast", self, to=_onnx_type(dtype))
 
-    def astype(self, dtype: Any) -> "Tensor":
-        return self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    def reshape(self, *shape: Any) -> "Tensor":
+        return np.reshape(self, shape[0] if np.ndim(shape[0]) else shape)  # type: ignore
 
-    def reshape(self, *shape: int) -> "Tensor":
-        """Reshape; a length of 0 keeps that axis."""
-        return self.apply("Reshape", shape)
-
-    def take(self, indices: Any, axis: int = -1) -> "Tensor":
-        return self.apply("Gather", indices, axis=axis)
-
-    def _reduce(self, operator: str, axis: int = -1, keepdims: bool = True) -> "Tensor":
-        if operator == "ReduceSum" or self.graph.opset >= 18:
-            return self.apply(operator, [axis], keepdims=int(keepdims))
-        return self.apply(operator, axes=[axis], keepdims=int(keepdims))
-
-    sum = partialmethod(_reduce, "ReduceSum")
-    mean = partialmethod(_reduce, "ReduceMean")
-    max = partialmethod(_reduce, "ReduceMax")
-    min = partialmethod(_reduce, "ReduceMin")
+    sum, mean, max, min = map(_as_method, (np.sum, np.mean, np.max, np.min))
+    any, all, argmax = map(_as_method, (np.any, np.all, np.argmax))
+    take, clip = map(_as_method, (np.take, np.clip))
 
 
-class Prediction(NamedTuple):
-    """What a converter computes. The label is the class of the highest `merit`."""
+class Part(NamedTuple):
+    """An estimator's result inside the graph, and how Python computes it from X."""
 
-    proba: Tensor
-    interval: Tensor | None = None
-    merit: Tensor | None = None
-
-
-def concatenate(parts: list[Tensor], axis: int = -1) -> Tensor:
-    return parts[0].apply("Concat", *parts[1:], axis=axis)
+    estimator: Any
+    tensor: Tensor
+    replay: Callable[[Any], Any]
 
 
-def softmax(x: Tensor) -> Tensor:
-    return x.apply("Softmax", axis=-1)
+class _Block(NamedTuple):
+    """Nodes and constants that are kept or dropped together."""
+
+    reads: list[str]
+    writes: list[str]
+    nodes: list[NodeProto]
+    constants: list[TensorProto]
 
 
-def log_softmax(x: Tensor) -> Tensor:
-    shifted = x - x.max()
-    return shifted - shifted.exp().sum().log()
+class Graph:
+    """Collects nodes. Calling it adds one, as in ``graph("Softmax", x, axis=-1)``.
+
+    Equal nodes and constants are stored once, and those that no output needs are
+    dropped, so nobody has to cache or to avoid a result.
+
+    Attributes
+    ----------
+    refused : list of Tensor
+        Masks of shape (n_rows,) of the rows for which Python would raise an error.
+    is_exact : bool
+        Whether all results are Python's up to float64 rounding. Whoever writes a part
+        that rounds more coarsely sets it to False.
+    ties : dict of Tensor
+        For a method's name, a mask of the entries of its output that Python decides by
+        chance, and that are therefore not compared.
+    parts : list of Part
+        Intermediate results, inner ones first, by which a mismatch is located.
+    """
+
+    def __init__(self, opset: int = OPSET, prefix: str = "skcredal") -> None:
+        self.opset, self._prefix = opset, prefix
+        self.inputs: list[Tensor] = []
+        self.refused: list[Tensor] = []
+        self.is_exact = True
+        self.ties: dict[str, Tensor] = {}
+        self.parts: list[Part] = []
+        self._blocks: list[_Block] = []
+        self._known: dict[bytes, Any] = {}
+        self._small_constants: dict[str, TensorProto] = {}
+        self._functions: dict[tuple[str, str], Any] = {}
+        self._versions = {"": opset, ML: ML_OPSET}
+
+    def add_input(self, name: str, dtype: Any, shape: tuple[Any, ...]) -> Tensor:
+        """Declare an input that has any number of rows of this shape."""
+        self.inputs.append(Tensor(self, name, np.dtype(dtype), (None, *shape[1:])))
+        return self.inputs[-1]
+
+    def constant(self, value: Any) -> Tensor:
+        """Store an array. Python's floats become float64, and its integers int64."""
+        if isinstance(value, Tensor):
+            return value
+        array = np.asarray(value)
+        array = array.astype(object) if array.dtype.kind in "UT" else array
+        stored = numpy_helper.from_array(array)
+        if (key := _digest(stored)) not in self._known:
+            stored.name = name = self._new_name("constant")
+            self._blocks.append(_Block([], [name], [], [stored]))
+            self._known[key] = Tensor(self, name, array.dtype, array.shape)
+            if array.size <= 16:
+                self._small_constants[name] = stored
+        return self._known[key]
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Tensor:
+        return self.outputs(1, operator, *inputs, **attributes)[0]
+
+    def outputs(
+        self,
+        n_outputs: int,
+        operator: str,
+        *inputs: Any,
+        domain: str = "",
+        shape: tuple[Any, ...] | None = None,
+        **attributes: Any,
+    ) -> list[Tensor]:
+        """Add a node. Inputs that are no tensors become constants.
+
+        ONNX infers the outputs' types. `shape` is for where it cannot infer theirs.
+        """
+        tensors = [self.constant(value) for value in inputs]
+        reads = [tensor.name for tensor in tensors]
+        node = helper.make_node(operator, reads, [], domain=domain)
+        node.attribute.extend(_attribute(*item) for item in attributes.items())
+        if (key := _digest(node)) in self._known:
+            return self._known[key]
+        node.name = self._new_name(operator)
+        node.output.extend(f"{node.name}:{i}" for i in range(n_outputs))
+        types = shape_inference.infer_node_outputs(
+            defs.get_schema(operator, self._versions[domain], domain),
+            node,
+            {tensor.name: _declare(tensor.name, tensor).type for tensor in tensors},
+            {k: self._small_constants[k] for k in reads if k in self._small_constants},
+        )
+        self._blocks.append(_Block(reads, list(node.output), [node], []))
+        self._known[key] = [self._read(k, types[k], shape) for k in node.output]
+        return self._known[key]
+
+    def inline(
+        self, model: ModelProto, inputs: list[Tensor], shape: tuple[Any, ...]
+    ) -> Tensor:
+        """Copy in a model whose one output has this shape, and return that output."""
+        other = compose.add_prefix_graph(model.graph, self._new_name("model") + "/")
+        links = [
+            helper.make_node("Identity", [source.name], [target.name])
+            for source, target in zip(inputs, other.input, strict=True)
+        ]
+        (output,), reads = other.output, [tensor.name for tensor in inputs]
+        nodes, constants = [*links, *other.node], list(other.initializer)
+        self._blocks.append(_Block(reads, [output.name], nodes, constants))
+        self._functions |= {(f.domain, f.name): f for f in model.functions}
+        for entry in model.opset_import:
+            self._versions.setdefault(entry.domain, entry.version)
+        return self._read(output.name, output.type, shape)
+
+    def refuse(self, mask: Tensor) -> None:
+        """Make NaN the result of each row in which the mask has a true entry."""
+        axes = tuple(range(1, mask.ndim))
+        self.refused.append(mask.any(axis=axes) if axes else mask)
+
+    def to_model(self, name: str, outputs: dict[str, Tensor]) -> ModelProto:
+        """Return a model with all the inputs, and these outputs."""
+        needed, blocks = {tensor.name for tensor in outputs.values()}, []
+        for block in reversed(self._blocks):
+            if needed.intersection(block.writes):
+                needed.update(block.reads)
+                blocks.append(block)
+        links = [
+            helper.make_node("Identity", [t.name], [k]) for k, t in outputs.items()
+        ]
+        graph = helper.make_graph(
+            [node for block in reversed(blocks) for node in block.nodes] + links,
+            name,
+            [_declare(tensor.name, tensor) for tensor in self.inputs],
+            [_declare(*item) for item in outputs.items()],
+            [constant for block in blocks for constant in block.constants],
+        )
+        return helper.make_model(
+            graph,
+            opset_imports=[helper.make_opsetid(*v) for v in self._versions.items()],
+            functions=list(self._functions.values()),
+            ir_version=_IR_VERSION,
+            producer_name="skcredal",
+        )
+
+    def _new_name(self, stem: str) -> str:
+        return f"{self._prefix}/{stem}_{len(self._blocks)}"
+
+    def _read(self, name: str, kind: TypeProto, shape: tuple | None) -> Tensor:
+        found = kind.tensor_type
+        if shape is None:
+            sizes = found.shape.dim
+            shape = (
+                *(d.dim_value if d.HasField("dim_value") else None for d in sizes),
+            )
+        dtype = helper.tensor_dtype_to_np_dtype(found.elem_type)
+        return Tensor(self, name, np.dtype(dtype), shape)
 
 
-def softplus(x: Tensor) -> Tensor:
-    return x.maximum(0.0) + log1p((-abs(x)).exp())
+def _onnx_type(dtype: Any) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def log1p(x: Tensor) -> Tensor:
-    return (abs(x) < 1e-8).where(x, (1.0 + x).log())
+def _declare(name: str, tensor: Tensor) -> Any:
+    return helper.make_tensor_value_info(name, _onnx_type(tensor.dtype), tensor.shape)
 
 
-def arcsinh(x: Tensor) -> Tensor:
-    return x.apply("Sign") * (abs(x) + (x * x + 1.0).sqrt()).log()
+def _digest(message: Any) -> bytes:
+    return hashlib.sha256(message.SerializeToString()).digest()
 
 
-def sigmoid(x: Tensor) -> Tensor:
-    # ONNX Runtime's Sigmoid loses small results, whose logarithms later steps take.
-    return 1.0 / (1.0 + (-x).exp())
+def _attribute(name: str, value: Any) -> AttributeProto:
+    """Make an attribute. Arrays skip ONNX's check of each entry, which is slow."""
+    if not isinstance(value, np.ndarray):
+        return helper.make_attribute(name, value)
+    if name.endswith("tensor"):
+        return helper.make_attribute(name, numpy_helper.from_array(value))
+    field = {"S": "strings", "O": "strings", "f": "floats"}.get(
+        value.dtype.kind, "ints"
+    )
+    kind = getattr(AttributeProto, field.upper())
+    return AttributeProto(name=name, type=kind, **{field: value.tolist()})

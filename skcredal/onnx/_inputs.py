@@ -1,133 +1,257 @@
-"""The inputs of a graph: one matrix, or one tensor for each column of a frame."""
+"""The rows that an estimator is given inside a graph, column by column."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from skl2onnx.common import data_types
 
-from .._utils.columns import is_missing
-from .._utils.validation import to_numpy
-from ._graph import Graph, Tensor, concatenate
+from .._utils.columns import Columns, is_missing, kinds_in, to_floats
+from .._utils.features import take_columns
+from ._graph import ML, Graph, Tensor, cannot_export
+from ._numpy import take
 
-_TYPES: dict[np.dtype, type] = {
-    np.dtype(np.float32): data_types.FloatTensorType,
-    np.dtype(np.float64): data_types.DoubleTensorType,
-    np.dtype(np.int64): data_types.Int64TensorType,
-    np.dtype(np.int32): data_types.Int32TensorType,
-    np.dtype(bool): data_types.BooleanTensorType,
-    np.dtype(object): data_types.StringTensorType,
-}
+#: The codes of `Column.look_up` beside the levels' positions. They count from the end,
+#: so a table with two further rows can be indexed by all codes.
+UNSEEN, MISSING = -2, -1
 
 
-class Input(NamedTuple):
-    """A tensor with the name, type and shape that skl2onnx knows it by."""
+def is_frame(X: Any) -> bool:
+    return nw.dependencies.is_into_dataframe(X)
 
-    tensor: Tensor
-    name: str
-    dtype: np.dtype
-    # The number of rows, which comes first, is None.
-    shape: list[Any]
+
+def precision(X: Any) -> type:
+    """Return the dtype in which Python computes with these rows of numbers."""
+    dtype = np.asarray(X[:1]).dtype if is_frame(X) else X.dtype
+    return np.float32 if dtype == np.float32 else np.float64
+
+
+def as_feeds(X: Any, like: Sequence[Tensor] = ()) -> dict[str, NDArray]:
+    """Return rows as the arrays that a graph takes, in the dtypes of any `like`."""
+    if is_frame(X):
+        columns = Columns(X)
+        names = columns.header() or []
+        arrays = {k: columns.values(j)[:, None] for j, k in enumerate(names)}
+    else:
+        arrays = {"X": X.toarray() if sparse.issparse(X) else X}
+    dtypes = [tensor.dtype for tensor in like] or map(_input_dtype, arrays.values())
+    return {
+        name: _as_input(values, dtype)
+        for (name, values), dtype in zip(arrays.items(), dtypes, strict=True)
+    }
+
+
+def _input_dtype(values: NDArray) -> np.dtype:
+    """Choose among text, bool, int64, float32, and float64, which holds times too."""
+    if values.dtype == object:
+        cells = values.ravel()
+        if kinds_in(cells, "X") - {"number", "boolean"} == {"text"} or all(
+            map(is_missing, cells)
+        ):
+            return np.dtype(object)
+        values = np.array(cells.tolist())
+    if values.dtype.kind == "f" and values.itemsize <= 4:
+        return np.dtype(np.float32)
+    known = {"b": bool, "i": np.int64, "u": np.int64, "U": object, "T": object}
+    return np.dtype(known.get(values.dtype.kind, np.float64))
+
+
+def _as_input(values: NDArray, dtype: np.dtype) -> NDArray:
+    if dtype.kind == "O":
+        cells = ["" if is_missing(value) else str(value) for value in values.flat]
+        return np.array(cells, dtype=object).reshape(values.shape)
+    if dtype.kind == "f":
+        values = to_floats(values.ravel()).reshape(values.shape)
+    return values.astype(dtype)
+
+
+class Column(NamedTuple):
+    """One column of a tensor of shape (n_rows, width)."""
+
+    block: Tensor
+    position: int = 0
+    #: The texts that stand for another value in Python: "" for the missing one, and
+    #: whatever an imputer has replaced.
+    aliases: dict[str, Any] = {}  # noqa: RUF012
 
     @property
     def is_text(self) -> bool:
-        return self.dtype == object
+        return self.block.dtype == object
 
-    def astype(self, dtype: Any) -> "Input":
-        return self._replace(tensor=self.tensor.astype(dtype), dtype=np.dtype(dtype))
-
-
-def declaration(name: str, dtype: np.dtype, shape: Sequence[Any]) -> tuple[str, Any]:
-    """Return an entry of skl2onnx's `initial_types`, for any number of rows."""
-    return name, _TYPES[dtype]([None, *shape[1:]])
-
-
-def dtype_of(variable: Any) -> np.dtype:
-    """Return the NumPy type of a variable of skl2onnx."""
-    return {kind: dtype for dtype, kind in _TYPES.items()}[type(variable.type)]
-
-
-def read_inputs(graph: Graph, variables: Sequence[Any]) -> list[Input]:
-    """Describe the variables that skl2onnx hands to a converter."""
-    return [
-        Input(Tensor(graph, v.full_name), v.raw_name, dtype_of(v), v.type.shape)
-        for v in variables
-    ]
-
-
-def as_feeds(X: Any) -> dict[str, NDArray]:
-    """Return example rows as the arrays that the exported model will take."""
-    X = to_numpy(X)
-    if not nw.dependencies.is_into_dataframe(X):
-        return {"X": _as_tensor(X.toarray() if sparse.issparse(X) else np.asarray(X))}
-    columns = nw.from_native(X, eager_only=True).iter_columns()
-    return {str(c.name): _as_tensor(c.to_numpy())[:, None] for c in columns}
-
-
-def _as_tensor(values: NDArray) -> NDArray:
-    if values.dtype.kind in "mM":
-        raise TypeError(
-            "ONNX has no type for dates and durations. Convert them to numbers before "
-            "fitting."
+    @property
+    def tensor(self) -> Tensor:
+        """The values, of shape (n_rows, 1)."""
+        return (
+            self.block if self.block.shape[1] == 1 else self.block[:, [self.position]]
         )
-    if values.dtype.kind in "OUT":
-        cells = [None if is_missing(value) else value for value in values.flat]
-        is_text = any(isinstance(cell, str) for cell in cells)
-        if is_text or all(cell is None for cell in cells):
-            cells = ["" if cell is None else str(cell) for cell in cells]
-            return np.array(cells, dtype=object).reshape(values.shape)
-        return np.array(cells, dtype=np.float64).reshape(values.shape)
-    return values.astype(np.int64) if values.dtype.kind in "iu" else values
+
+    def numbers(self) -> Tensor:
+        """Return the values as float64. Text, as in an array of objects, is parsed."""
+        if not self.is_text:
+            return self.tensor.astype(np.float64)
+        graph, text = self.block.graph, self.tensor
+        for alias, value in self.aliases.items():
+            is_alias = _encode(text, {alias: 1}, 0).astype(bool)
+            number = "nan" if is_missing(value) else str(value)
+            text = graph("Where", is_alias, number, text)
+        return text.astype(np.float64)
+
+    def look_up(self, levels: Sequence[Any]) -> Tensor:
+        """Return each value's position in `levels`, or else `UNSEEN` or `MISSING`.
+
+        The result has the shape (n_rows, 1). Text is matched with ``str(level)``. A
+        level that is None or NaN is never matched.
+        """
+        codes = {level: i for i, level in enumerate(levels) if not is_missing(level)}
+        if self.is_text:
+            keys = {text: code for k, code in codes.items() for text in _spellings(k)}
+            aliased = {
+                text: MISSING if is_missing(value) else keys.get(str(value), UNSEEN)
+                for text, value in self.aliases.items()
+            }
+            return _encode(self.tensor, keys | aliased, UNSEEN)
+        codes = {k: code for k, code in codes.items() if not isinstance(k, str)}
+        numbers = to_floats(np.fromiter(codes, object))
+        if self.block.dtype.kind != "f":
+            whole = zip(codes.items(), np.mod(numbers, 1) == 0, strict=True)
+            keys = {int(level): code for (level, code), is_whole in whole if is_whole}
+            return _encode(self.tensor.astype(np.int64), keys, UNSEEN)
+        # LabelEncoder would compare in float32, which merges large numbers.
+        x, order = self.numbers(), np.argsort(numbers)
+        nearest = np.searchsorted(numbers[order], x)
+        is_level = take(np.r_[numbers[order], np.nan], nearest) == x
+        found = take(np.r_[np.fromiter(codes.values(), int)[order], UNSEEN], nearest)
+        return np.where(is_level, found, np.where(np.isnan(x), MISSING, UNSEEN))
 
 
-def split_columns(inputs: list[Input]) -> list[Input]:
-    """Return each column of the inputs as an input of its own."""
-    return [
-        part._replace(tensor=part.tensor.take([j]), shape=[None, 1])
-        if part.shape[1] > 1
-        else part
-        for part in inputs
-        for j in range(part.shape[1] or 1)
-    ]
+def _spellings(level: Any) -> list[str]:
+    """List a level's texts. pandas writes an interval's ends as floats beside NaN."""
+    if type(level).__name__ != "Interval":
+        return [str(level)]
+    as_floats = re.sub(r"(?<=[ (\[])(-?\d+)(?=[,)\]])", r"\1.0", str(level))
+    return [as_floats, re.sub(r"\.0\b", "", as_floats), str(level)]
 
 
-def as_matrix(inputs: list[Input], dtype: Any) -> Input:
-    """Join numeric inputs side by side."""
-    if texts := [part.name for part in inputs if part.is_text]:
-        raise TypeError(
-            f"The inputs {texts[:5]} hold text, but the model needs numbers there. "
-            "Pass example rows with the same columns and dtypes as in fit."
-        )
-    widths = [part.shape[1] if len(part.shape) > 1 else 1 for part in inputs]
-    parts = [
-        part.tensor.astype(dtype).reshape(-1, width)
-        for part, width in zip(inputs, widths, strict=True)
-    ]
-    return Input(concatenate(parts), "X", np.dtype(dtype), [None, sum(widths)])
-
-
-def encode_levels(
-    column: Input, levels: Sequence[Any], codes: Sequence[float], default: float
-) -> Tensor:
-    """Replace each level by its code, and anything else by `default`, as float32."""
-    tensor = column.tensor
-    keys: dict[str, list]
-    if column.is_text:
-        keys = {"keys_strings": [str(level).encode() for level in levels]}
-    elif column.dtype.kind == "f":
-        tensor = tensor.astype(np.float32)
-        keys = {"keys_floats": [float(level) for level in levels]}
+def _encode(x: Tensor, codes: dict[Any, int], default: int) -> Tensor:
+    """Replace text or integers by their codes."""
+    if x.dtype == object:
+        codes = codes or {"": default}
+        keys = {"keys_strings": np.array([key.encode() for key in codes], object)}
     else:
-        tensor = tensor.astype(np.int64)
-        keys = {"keys_int64s": [int(level) for level in levels]}
-    return tensor.apply(
-        "LabelEncoder",
-        op_domain="ai.onnx.ml",
-        op_version=2,
-        values_floats=[float(code) for code in codes],
-        default_float=float(default),
-        **keys,
-    )
+        codes = codes or {0: default}
+        keys = {"keys_int64s": np.array([*codes], np.int64)}
+    values = np.array([*codes.values()])
+    options = {"values_int64s": values, "default_int64": default, "shape": x.shape}
+    return x.graph("LabelEncoder", x, domain=ML, **keys, **options)
+
+
+def split_columns(block: Tensor) -> list[Column]:
+    """Return the columns of a tensor of shape (n_rows, width)."""
+    return [Column(block, j) for j in range(block.shape[1])]
+
+
+def join_columns(columns: Sequence[Column], dtype: Any = np.float64) -> Tensor:
+    """Return columns of numbers side by side, in as few nodes as their order allows."""
+    parts = []
+    for _, (first, *others) in groupby(columns, lambda column: column.block.name):
+        positions = [column.position for column in (first, *others)]
+        if first.is_text:
+            parts += [column.numbers() for column in (first, *others)]
+        elif positions == list(range(first.block.shape[1])):
+            parts.append(first.block)
+        else:
+            parts.append(first.block[:, positions])
+    return np.concatenate([part.astype(dtype) for part in parts], axis=1)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The `X` that an estimator gets, as tensors and as Python holds it.
+
+    Attributes
+    ----------
+    graph : Graph
+    columns : list of Column
+        Its columns. An `X` of one dimension has one, and sparse rows are dense here.
+    example : array, sparse matrix or data frame
+        Some rows as the estimator gets them in Python. They show the names, the dtypes
+        and whether it is sparse, and estimators can be tried on them.
+    replay : callable
+        Computes what the estimator gets from any input of the whole model.
+    results : dict
+        What has been traced on these rows already.
+    """
+
+    graph: Graph
+    columns: list[Column]
+    example: Any
+    replay: Callable[[Any], Any]
+    results: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str] | None:
+        """The columns' names, if Python holds them in a frame."""
+        return Columns(self.example).header() if is_frame(self.example) else None
+
+    def numbers(self, positions: Any = None, dtype: Any = np.float64) -> Tensor:
+        """Return some columns, or all, as one matrix. There may be none."""
+        columns = self.columns if positions is None else self._pick(positions)
+        if not columns:
+            return self.columns[0].look_up([]).astype(dtype)[:, :0]
+        return join_columns(columns, dtype)
+
+    def select(self, positions: Any) -> "Rows":
+        """Return some of the columns."""
+        positions = [int(j) for j in positions]
+        return self.then(self._pick(positions), lambda X: take_columns(X, positions))
+
+    def then(self, columns: list[Column], step: Callable[[Any], Any]) -> "Rows":
+        """Return the rows after a step, given its columns and its Python function."""
+        example = step(self.example)
+        return Rows(self.graph, columns, example, lambda X: step(self.replay(X)))
+
+    def categories(self) -> dict[int, list[Any]]:
+        """Return the levels of each of a frame's columns whose dtype lists them."""
+        if nw.dependencies.is_polars_dataframe(self.example):
+            kinds = enumerate(nw.from_native(self.example).schema.dtypes())
+            return {j: [*d.categories] for j, d in kinds if isinstance(d, nw.Enum)}
+        if not nw.dependencies.is_pandas_dataframe(self.example):
+            return {}
+        dtypes = enumerate(self.example.dtypes)
+        return {j: list(d.categories) for j, d in dtypes if d.name == "category"}
+
+    def _pick(self, positions: Any) -> list[Column]:
+        return [self.columns[j] for j in positions]
+
+
+def read_rows(graph: Graph, X: Any) -> Rows:
+    """Give a graph the inputs for rows like `X`, which is a frame or a matrix."""
+    feeds, columns = as_feeds(X.tocsr()[:1] if sparse.issparse(X) else X), []
+    if "" in feeds:
+        raise cannot_export("A column with an empty name", "each input needs a name.")
+    for name, values in feeds.items():
+        tensor = graph.add_input(name, values.dtype, values.shape)
+        if tensor.ndim != 2:
+            tensor = tensor.reshape(-1, int(np.prod(values.shape[1:])))
+        columns += split_columns(tensor)
+    for j, column in enumerate(columns):
+        if column.is_text:
+            cells = X if getattr(X, "ndim", 2) == 1 else Columns(X).values(j)
+            columns[j] = column._replace(aliases={"": _missing_value(X, cells)})
+    return Rows(graph, columns, X, lambda X: X)
+
+
+def _missing_value(X: Any, cells: NDArray) -> Any:
+    """Say what "" stands for in a column, since encoders tell None from NaN."""
+    usual = np.nan
+    if is_frame(X) and not nw.dependencies.is_pandas_dataframe(X):
+        usual = None
+    # Documents, and columns that hold "" and no missing value, mean it literally.
+    if getattr(X, "ndim", 2) == 1 or any(isinstance(c, str) and not c for c in cells):
+        usual = ""
+    return next(filter(is_missing, cells), usual)

@@ -10,27 +10,19 @@ from numpy.typing import NDArray
 from .._utils.numerics import SMALLEST, round_off_noise
 from ..calibration._core import steps
 from ..calibration._core.reader import AsScores, RawLogits
-from ._graph import (
-    Tensor,
-    arcsinh,
-    concatenate,
-    log1p,
-    log_softmax,
-    sigmoid,
-    softmax,
-    softplus,
-)
-from ._scores import GraphScores
+from ._graph import Tensor
+from ._numpy import softmax
+from ._scores import GraphScores, log_softmax, softplus
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "sigmoid": sigmoid,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": softplus,
-    "log": lambda x: x.log(),
-    "arcsinh": arcsinh,
-    "log_log": lambda x: -log1p(-x),
+    "log": np.log,
+    "arcsinh": lambda x: np.sign(x) * np.log(abs(x) + np.sqrt(x * x + 1)),
+    "log_log": lambda x: -np.log1p(-x),
     "round_relative": round_off_noise,  # type: ignore[dict-item]
-    "round_absolute": lambda x: (x * 2.0**36).apply("Round") * 2.0**-36,
-    "round_decimals": lambda x: (x * 1e10).apply("Round") / 1e10,
+    "round_absolute": lambda x: np.rint(x * 2.0**36) * 2.0**-36,
+    "round_decimals": lambda x: np.rint(x * 1e10) / 1e10,
 }
 
 
@@ -70,11 +62,11 @@ class StepWriter:
             case steps.LogSoftmax():
                 return log_softmax(x)
             case steps.RowMax():
-                return x.max()
+                return x.max(-1, keepdims=True)
             case steps.SecondColumn():
-                return x.take([1])
+                return x[:, [1]]
             case steps.BothColumns():
-                return concatenate([1.0 - x, x])
+                return np.concatenate([1.0 - x, x], -1)
             case steps.Table():
                 return self._look_up(step, x)
             case steps.Chain():
@@ -91,9 +83,9 @@ class StepWriter:
                 return self(first, x) * self(second, x)
             case steps.Normalize(part, fallback):
                 values = self(part, x)
-                is_empty = values.sum() < 2 * SMALLEST * n_classes
-                values = is_empty.where(self(fallback, x), values)
-                return values / values.sum()
+                is_empty = values.sum(-1, keepdims=True) < 2 * SMALLEST * n_classes
+                values = np.where(is_empty, self(fallback, x), values)
+                return values / values.sum(-1, keepdims=True)
             case steps.Average(part):
                 return self(part, x).mean(axis=0, keepdims=False)
         raise TypeError(
@@ -113,11 +105,11 @@ class StepWriter:
         piece = graph.constant(first.astype(np.int64))
         last = graph.constant(first.astype(np.int64) + n_edges)
         for power in reversed(range(n_edges.bit_length())):
-            probe = (piece + (2**power - 1)).minimum(last)
-            piece = (flat_edges.take(probe) < x).where(probe + 1, piece)
+            probe = np.minimum(piece + (2**power - 1), last)
+            piece = np.where(flat_edges.take(probe) < x, probe + 1, piece)
 
         *lower, top = (
-            graph.constant(c.reshape(*c.shape[:-2], -1)).take(piece)
+            graph.constant(c.reshape(*c.shape[:-2], -1)).take(piece, axis=-1)
             for c in table.coefficients
         )
         if lower:
