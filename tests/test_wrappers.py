@@ -6,12 +6,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from catboost import CatBoostClassifier
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.datasets import load_iris, make_classification
 from sklearn.ensemble import (
     AdaBoostClassifier,
@@ -40,7 +41,7 @@ import skcredal as sc
 from skcredal.active import query
 from skcredal.calibration import from_json
 from skcredal.metrics import get_scorer
-from tests.estimators import ESTIMATORS, build, name_of
+from tests.estimators import CALIBRATORS, ESTIMATORS, build, name_of
 
 ROW = np.arange(120)
 Y = ROW % 2
@@ -310,8 +311,11 @@ def test_a_decision_threshold_is_seen_through(cls):
     assert_allclose(sc.predict_interval(model, X), model.estimator_.predict_interval(X))
 
 
-AROUND_A_CLASSIFIER = [
-    cls for cls in ESTIMATORS if "estimator" in inspect.signature(cls).parameters
+# One calibrator stands for all.
+AROUND_A_CLASSIFIER = [sc.PlattScaling] + [
+    cls
+    for cls in ESTIMATORS
+    if "estimator" in inspect.signature(cls).parameters and cls not in CALIBRATORS
 ]
 
 
@@ -375,3 +379,14 @@ def test_wrappers_forward_the_same_methods(outer, inner, method):
         assert_array_equal(getattr(model, method)(X), getattr(fitted[-1], method)(X))
         assert not hasattr(outer(GaussianNB()), method)
     assert_allclose(np.exp(model.predict_log_proba(X)), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("cls", AROUND_A_CLASSIFIER, ids=name_of)
+@pytest.mark.parametrize("nest", ["alone", "pipeline"])
+def test_catboost_with_a_list_of_categories(cls, nest):
+    frame = pd.DataFrame({"a": X[:, 0], "c": np.where(ROW % 3, "u", "v")})
+    quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
+    trees = CatBoostClassifier(iterations=5, depth=2, cat_features=["c"], **quiet)
+    model = clone(cls(NESTS[nest](trees))).fit(frame, Y)
+    assert model.predict(frame).shape == Y.shape
+    assert model.score(frame, Y) > 0.6

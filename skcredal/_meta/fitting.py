@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags, indexable
@@ -20,6 +19,7 @@ from .arguments import request_everywhere
 from .folds import Split
 from .relabel import RelabelledClassifier
 from .routing import FitArguments
+from .unwrap import clone_estimator
 
 
 class Fold(NamedTuple):
@@ -76,7 +76,7 @@ def fit_on_rows(
             )
         params = check_method_params(X, params, rows)
         X, y = take_rows(estimator, X, rows, rows), y[rows]
-    model = clone(estimator)
+    model = clone_estimator(estimator)
     with config_context(enable_metadata_routing=arguments.needs_routing or None):
         if arguments.needs_routing:
             request_everywhere(model, list(params))

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted
@@ -43,9 +43,10 @@ from .._utils.validation import (
 from .._utils.warnings import warn
 from .fitting import Fold, cross_fit
 from .folds import Split, is_default, resolve_splits
+from .responses import classifier_proba
 from .routing import FitArguments, route_fit_params
 from .units import find_units
-from .unwrap import final_estimator
+from .unwrap import clone_estimator, final_estimator
 from .wrapper import (
     WrapperMixin,
     check_columns,
@@ -310,25 +311,23 @@ def _respond_once(held: HeldOut, respond: Callable[[Any, Any], Any]) -> Fold:
         is_scores = isinstance(response, np.ndarray) and response.ndim == 2
         if is_scores and max(response.shape[1], 2) == len(classes):
             _warn_if_trained_on(response, codes)
+        elif hasattr(model, "predict_proba"):
+            _warn_if_trained_on(classifier_proba(model, X), codes)
         else:
-            predicted = label_codes(np.ravel(model.predict(X)), classes)
-            _warn_if_trained_on(None, codes, predicted)
+            predicted = np.ravel(model.predict(X))
+            _warn_if_trained_on(predicted[:, None] == classes, codes)
     return Fold(rows, classes, response, model)
 
 
-def _warn_if_trained_on(
-    scores: NDArray | None, y: NDArray, predicted: NDArray | None = None
-) -> None:
-    """Warn if a frozen model is right far more often than on new rows it could be.
+def _warn_if_trained_on(scores: NDArray, y: NDArray) -> None:
+    """Warn if a frozen model's scores make no mistake on the labels' codes `y`.
 
     A few mistakes are a sign too if its own probabilities expect many more, as a
-    forest's do. Either its `scores` or the `predicted` codes are given.
+    forest's do.
     """
-    expected = 0.0
-    if scores is not None:
-        predicted = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0
-        if scores.shape[1] > 1 and scores.min() >= 0 and scores.max() <= 1:
-            expected = 1 - scores.max(axis=1).mean()
+    predicted = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0
+    is_proba = scores.shape[1] > 1 and scores.min() >= 0 and scores.max() <= 1
+    expected = 1 - scores.max(axis=1).mean() if is_proba else 0.0
     error = np.mean(predicted != y)
     if error <= min(_FEW_MISTAKES, expected / 20):
         warn(
@@ -355,7 +354,7 @@ def name_score_columns(estimator: Any, X: Any, y: NDArray, classes: Any = None) 
     They are `classes`, or else the sorted labels `y`, whose order is checked against
     the scores `X`.
     """
-    inner = root = clone(estimator)
+    inner = root = clone_estimator(estimator)
     while isinstance(inner := final_estimator(inner), WrapperMixin):
         if hasattr(inner, "classes_"):
             break

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
@@ -15,6 +16,25 @@ from .relabel import RelabelledClassifier
 def is_estimator(value: Any) -> bool:
     """Tell an estimator from a class, or from a placeholder such as "drop"."""
     return hasattr(value, "get_params") and not isinstance(value, type)
+
+
+def clone_estimator(value: Any) -> Any:
+    """Clone an estimator, also if it or a part copies its parameters, as CatBoost does.
+
+    scikit-learn's `clone` takes such a copy for a change, and refuses.
+    """
+    try:
+        return clone(value, safe=False)
+    except RuntimeError:
+        return rebuild(value)
+
+
+def rebuild(value: Any) -> Any:
+    """Make a new estimator, or list of them, from clones of its parts."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(clone_estimator, value))
+    params = value.get_params(deep=False)
+    return type(value)(**{k: clone_estimator(v) for k, v in params.items()})
 
 
 def is_sampler(step: Any) -> bool:

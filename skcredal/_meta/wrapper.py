@@ -17,7 +17,7 @@ from .._utils.state import VersionedMixin
 from .._utils.validation import column_names, describe_classes, to_numpy
 from .folds import is_default
 from .responses import classifier_proba
-from .unwrap import has_method, unwrap
+from .unwrap import has_method, rebuild, unwrap
 
 # The methods that every wrapper offers where the classifier inside it does, unless it
 # has its own: the summary of each, and the type and meaning of its result.
@@ -315,6 +315,12 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
             split = MethodMapping().add(caller="fit", callee="split")
             router.add(splitter=splitter, method_mapping=split)
         return router
+
+    def __sklearn_clone__(self) -> Any:
+        try:
+            return super().__sklearn_clone__()  # type: ignore[misc]
+        except RuntimeError:
+            return rebuild(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -292,7 +292,7 @@ def check_targets(
 
 
 def check_sample_weight(
-    sample_weight: Any, n_rows: int, *, counts: bool = True
+    sample_weight: Any, n_rows: int
 ) -> NDArray[np.float64] | None:
     """Return the weights for a fit as float64, or None if there are none.
 

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import skcredal as sc
-from skcredal.calibration._core.intervals import move_bound
+from skcredal.calibration._core.fold_models import move_bound
 from tests.estimators import CALIBRATORS, build, logistic, name_of
 from tests.scores import make_logits
 

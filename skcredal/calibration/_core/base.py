@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from ..._meta.fitting import complete_fold_model
-from ..._meta.source import PRECOMPUTED, HeldOut, hold_out, name_score_columns
+from ..._meta.source import PRECOMPUTED, HeldOut, hold_out
 from ..._meta.wrapper import is_fixed
 from ..._utils.probabilities import sum_tolerance
 from ..._utils.sklearn_compat import HasMethods, StrOptions
@@ -185,7 +185,3 @@ def chain_start(calibrator: BaseCalibrator) -> BaseCalibrator:
     while isinstance(calibrator.estimator, BaseCalibrator):
         calibrator = calibrator.estimator
     return calibrator
-
-
-def name_inner_columns(estimator: Any, classes: Any) -> Any:
-    return name_score_columns(estimator, None, np.empty(0), classes)

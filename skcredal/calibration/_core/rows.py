@@ -54,14 +54,6 @@ class CalibrationRows(NamedTuple):
         """The unit of each row; related rows share one."""
         return self.get_units()[self.position]
 
-    @property
-    def groups(self) -> NDArray:
-        return self.units
-
-    @property
-    def folds_agree(self) -> bool:
-        return True
-
     def take(self, index: Any) -> Self:
         """Return some of the rows."""
         return self._replace(

@@ -1,1 +1,0 @@
-from .._core.rows import selection_folds as selection_folds

@@ -1,1 +1,0 @@
-from .fold_models import move_bound as move_bound
