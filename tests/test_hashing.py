@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from skcredal._meta.hashing import hash_rows
-from skcredal._meta.repeats import row_identities
+from skcredal._meta.units import find_units
 
 MIXED = [[1, "a", True], [None, "b", False], [3, None, False]]
 
@@ -55,4 +55,4 @@ def test_rows_that_are_loaded_on_demand_are_not_read():
             raise AssertionError("The rows were read.")
 
     assert len(set(hash_rows(Dataset()))) == 1
-    assert len(set(row_identities(Dataset()))) == 3
+    assert len(set(find_units(Dataset(), np.zeros(3)))) == 3

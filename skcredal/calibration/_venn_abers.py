@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,7 +77,7 @@ class VennAbers(OneVsRestCalibrator):
     Attributes
     ----------
     thresholds_ : list of ndarray
-        For each map, the distinct log-odds of the calibration rows.
+        For each map, the log-odds at which a bound changes.
     lower_values_, upper_values_ : list of ndarray
         For each map, `p0` and `p1` below, between and above the thresholds.
     %(map_index)s
@@ -105,9 +104,12 @@ class VennAbers(OneVsRestCalibrator):
         for problem in problems.sorted():
             score, total, positive = problem.distinct()
             mirrored = _with_one_more_positive(total[::-1], (total - positive)[::-1])
-            self.thresholds_.append(score)
-            self.lower_values_.append(1 - mirrored[::-1])
-            self.upper_values_.append(_with_one_more_positive(total, positive))
+            lower, upper = 1 - mirrored[::-1], _with_one_more_positive(total, positive)
+            # Most scores change neither bound, and so no prediction.
+            is_kept = np.r_[True, (np.diff(lower) != 0) | (np.diff(upper) != 0)]
+            self.thresholds_.append(score[is_kept[1:]])
+            self.lower_values_.append(lower[is_kept])
+            self.upper_values_.append(upper[is_kept])
 
     def _tables(self) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
         return zip(
@@ -131,20 +133,6 @@ class VennAbers(OneVsRestCalibrator):
         if scores.n_classes == 2:
             return np.hstack([1 - upper, lower]), np.hstack([1 - lower, upper])
         return lower, upper
-
-    def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
-        thresholds, lower, upper = [], [], []
-        for x, low, high in self._tables():
-            # Most thresholds change neither bound, and so no prediction.
-            is_kept = np.r_[True, (np.diff(low) != 0) | (np.diff(high) != 0)]
-            thresholds.append(x[is_kept[1:]])
-            lower.append(low[is_kept])
-            upper.append(high[is_kept])
-        return super()._exported_attributes(with_intervals) | {
-            "thresholds_": thresholds,
-            "lower_values_": lower,
-            "upper_values_": upper,
-        }
 
     def _check_loaded(self) -> None:
         super()._check_loaded()
