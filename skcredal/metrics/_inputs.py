@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -149,13 +148,14 @@ def read_predictions(
     return read_columns(y_true, proba, labels, sample_weight, y_proba)
 
 
-def read_levels(column: Any, name: str) -> tuple[list, NDArray]:
-    """Return a column's distinct values in order, and each row's index among them.
-
-    The order is that of a categorical type, or else sorted. Missing values get -1.
-    """
-    if nw.dependencies.is_pyarrow_chunked_array(column):
-        # On its way to NumPy, a dictionary-encoded column loses its nulls.
+def _factorize(column: Any, name: str) -> tuple[list, NDArray]:
+    """Return a column's distinct values, and each row's index among them or -1."""
+    if hasattr(column, "factorize"):
+        # NumPy would make an object of each of pandas' periods and zoned times.
+        code, distinct = column.factorize()
+        return distinct.tolist(), code
+    if hasattr(getattr(column, "type", None), "index_type"):
+        # On its way to NumPy, Arrow's dictionary-encoded column loses its nulls.
         column = column.to_pylist()
     # NumPy would turn a list's NaN into text if it also holds strings.
     is_list = isinstance(column, list | tuple)
@@ -166,13 +166,22 @@ def read_levels(column: Any, name: str) -> tuple[list, NDArray]:
             'the column itself, as in frame["month"]; join several columns into one.'
         )
     distinct, code = distinct_values(values.ravel(), name)
+    is_plain = values.dtype.kind in "biufU"
+    return np.array(distinct).tolist() if is_plain else distinct, code
+
+
+def read_levels(column: Any, name: str) -> tuple[list, NDArray]:
+    """Return a column's distinct values in order, and each row's index among them.
+
+    The order is that of a categorical type, or else sorted. Missing values get -1.
+    """
+    distinct, code = _factorize(column, name)
     declared: Any = getattr(getattr(column, "dtype", None), "categories", None)
     rank = {v: i for i, v in enumerate(getattr(declared, "to_list", list)())}
     order = sorted(
         (index for index, value in enumerate(distinct) if not is_missing(value)),
         key=lambda i: (rank.get(distinct[i], 0), type(distinct[i]) is str, distinct[i]),
     )
-    position = np.full(len(distinct), -1)
+    position = np.full(len(distinct) + 1, -1)
     position[order] = np.arange(len(order))
-    levels = values.dtype.kind in "biufU" and np.array(distinct)[order].tolist()
-    return levels or [distinct[index] for index in order], position[code]
+    return [distinct[index] for index in order], position[code]

@@ -2,6 +2,7 @@
 
 from ._calibration_map import CalibrationMapDisplay
 from ._interval import CredalIntervalDisplay
+from ._monitor import MonitorDisplay
 from ._ranking import CalibratorRankingDisplay
 from ._rejection import RejectionCurveDisplay
 from ._reliability import ReliabilityDisplay
@@ -12,6 +13,7 @@ __all__ = [
     "CalibrationMapDisplay",
     "CalibratorRankingDisplay",
     "CredalIntervalDisplay",
+    "MonitorDisplay",
     "RejectionCurveDisplay",
     "ReliabilityDisplay",
     "SimplexDisplay",

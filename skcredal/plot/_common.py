@@ -55,22 +55,25 @@ class Display:
         return ax
 
 
-def split_axes(ax: Any, side: str, share: float, **options: Any) -> Any:
-    """Give a share of an axes' room, at the "bottom" or the "right", to a new one."""
+def split_axes(ax: Any, side: str, sizes: list[float], **options: Any) -> list:
+    """Share an axes' room with new ones at its "bottom" or "right", and return those.
+
+    Their `sizes` are relative to what the axes keeps.
+    """
     from mpl_toolkits.axes_grid1 import make_axes_locatable
 
     if ax.get_subplotspec() is None:
-        size = f"{share / (1 - share):.0%}"
-        return make_axes_locatable(ax).append_axes(side, size, 0.1, **options)
+        append = make_axes_locatable(ax).append_axes
+        return [append(side, f"{size:.0%}", 0.1, **options) for size in sizes]
     # Unlike a divider, a grid is seen by matplotlib's layout engines.
-    split, ratios = ax.get_subplotspec().subgridspec, (1 - share, share)
-    kept, given = (
-        split(2, 1, height_ratios=ratios)
+    split, ratios = ax.get_subplotspec().subgridspec, [1, *sizes]
+    kept, *given = (
+        split(len(ratios), 1, height_ratios=ratios)
         if side == "bottom"
-        else split(1, 2, width_ratios=ratios)
+        else split(1, len(ratios), width_ratios=ratios)
     )
     ax.set_subplotspec(kept)
-    return ax.figure.add_subplot(given, **options)
+    return [ax.figure.add_subplot(place, **options) for place in given]
 
 
 def plain(name: Any, width: int = _LINE_WIDTH) -> str:

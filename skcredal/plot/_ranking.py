@@ -83,7 +83,7 @@ class CalibratorRankingDisplay(Display):
             else:
                 names[row] += " (simpler, near tie)" if row else " (best alone)"
         ax = self._set_axes(ax, (8.2, 1.2 + rows_height(names, 0.3)))
-        self.weight_ax_ = split_axes(ax, "right", 0.3, sharey=ax)
+        (self.weight_ax_,) = split_axes(ax, "right", [0.43], sharey=ax)
         self._draw_gaps(table)
         self._draw_weights(table["weight"])
         ax.set_yticks(range(len(names)), names)

@@ -131,7 +131,7 @@ def count_axes(ax: Any) -> Any:
         if other.get_label() == label:
             return other
     ax.tick_params(labelbottom=False)
-    return split_axes(ax, "bottom", 0.2, sharex=ax, label=label)
+    return split_axes(ax, "bottom", [0.25], sharex=ax, label=label)[0]
 
 
 def set_scale(ax: Any, scale: str, values: NDArray) -> tuple[float, float]:
