@@ -211,7 +211,7 @@ def test_venn_abers_keeps_only_the_thresholds_that_matter():
     logits, y = make_logits(5000, 2)
     model = sc.VennAbers("logits").fit(logits, y)
     loaded = round_trip(model)
-    assert len(loaded.thresholds_[0]) < len(model.thresholds_[0]) / 4
+    assert len(loaded.thresholds_[0]) == len(model.thresholds_[0]) < len(y) / 4
     X = np.vstack([logits, make_logits(2000, 2, seed=1)[0]])
     assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
