@@ -44,6 +44,11 @@ STEEP_TASKS = {
         ],
     ),
 }
+# Curves so gentle that a few hundred rows hardly show them.
+GENTLE_TASKS = {
+    "gently curved": Task(6, lambda x: [x[0] + np.sin(1.5 * x[1]) + 0.4 * x[2] * x[3]]),
+    "bowl": Task(4, lambda x: [0.6 * x[0] ** 2 - x[1] - 0.6]),
+}
 
 
 def draw(
@@ -76,6 +81,7 @@ def run(options: Options) -> Iterator[str]:
         return
     yield summarise(TASKS, SIZES, options)
     yield summarise(STEEP_TASKS, SIZES, options)
+    yield summarise(GENTLE_TASKS, SIZES[:1], options)
 
 
 def summarise(tasks: dict[str, Task], sizes: tuple[int, ...], options: Options) -> str:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ._network import Backbone, Dropout, Inputs, to_tensors
 from ._runtime import CPU, default_device, seeded_global_rng
-from ._tensors import copy_to_cpu, move
+from ._tensors import copy_to_cpu, get_constants, move, set_constants
 
 # A parameter of the module has this before its own name.
 MODULE_PREFIX = "backbone.module."
@@ -20,6 +20,8 @@ class CustomBackbone(Backbone):
     """A user's feature extractor, presented as a stack of one member."""
 
     n_members = 1
+    # The constants that were loaded. Any that have appeared since are caches.
+    _loaded: frozenset[str] | None = None
 
     def __init__(
         self,
@@ -37,6 +39,16 @@ class CustomBackbone(Backbone):
         self.dropouts = nn.ModuleList(
             [Dropout(dropout, (n_draws, 1, out_features), generator)]
         )
+
+    def get_constants(self) -> dict[str, Any]:
+        """Copy the module's numbers and tensors that its ``state_dict`` leaves out."""
+        found = get_constants(self.module).items()
+        return {k: v for k, v in found if self._loaded is None or k in self._loaded}
+
+    def set_constants(self, constants: dict[str, Any]) -> None:
+        """Load the result of `get_constants`."""
+        set_constants(self.module, constants)
+        self._loaded = frozenset(constants)
 
     def encode(self, X: Any) -> np.ndarray | dict[str, np.ndarray]:
         """Give an array as floats or as ids, and a dict as it is."""

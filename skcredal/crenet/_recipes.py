@@ -2,7 +2,8 @@
 
 No one network suits all tables. On noisy labels a small smooth one has the lower
 loss and much narrower intervals; on nearly separable classes a larger one with sharp
-corners wins by far. A default fit therefore tries both.
+corners wins by far. A default fit therefore tries the smooth recipe too, unless the
+sharp one finds little noise.
 """
 
 import math
@@ -20,6 +21,7 @@ from ._layers import Layers, input_width
 from ._layout import Layout
 from ._network import run_networks
 from ._runtime import nearest_device
+from ._training.callbacks import bare, needs_one_training
 from ._training.data import count_batches
 from ._training.hooks import fit_temperature
 from ._training.net import Plan
@@ -34,8 +36,10 @@ _FEWEST_EPOCHS = 8
 # More numbers than this are never embedded, and more than the second only if their
 # scales differ: numbers that are many and alike are an embedding or pixels already.
 _MOST_EMBEDDED, _ALWAYS_EMBEDDED = 512, 64
-# With this many rows or fewer, the intervals span this share of further deviations.
-_FEW_ROWS, _FEW_ROWS_WIDENING = 500, 0.4
+# With this many rows or fewer, the error of either recipe is mostly a bias that all
+# members share. The intervals then have this `n_deviations` and `outward`.
+_FEW_ROWS, _FEW_ROWS_DEVIATIONS, _FEW_ROWS_OUTWARD = 500, 3.3, 0.6
+_LEAST_OUTWARD = 0.1
 # With fewer rows than this, the cap on their half-width grows like a standard error.
 _MANY_ROWS = 3000
 # Each member is assessed on this many of its rows at most.
@@ -45,9 +49,9 @@ _MOST_ROWS = 2000
 _SHARPENING = 0.2
 # The share of its estimated gain from averaging that an ensemble is credited with.
 _TRUSTED_GAIN = 0.5
-# Classes count as nearly separable if this many rows show a loss below this share of
-# the labels' entropy.
-_SEPARABLE_ROWS, _SEPARABLE_LOSS = 1000, 0.1
+# Smooth networks are not tried if sharp ones have a loss below this share of the
+# labels' entropy. With fewer than `_MANY_ROWS`, the share falls in proportion.
+_LOW_NOISE = 0.5
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,6 @@ class Recipe:
     # The intervals with many rows: see `Spread`.
     n_deviations: float
     widest: float
-    outward: float
 
 
 # Ensembles of sharp networks gain from training past each member's own best. Their
@@ -82,12 +85,11 @@ SHARP = Recipe(
     frequency=0.3,
     dropout=0.15,
     radius=-1.0,
-    epoch_budget=200,
+    epoch_budget=175,
     most_epochs=60,
     standard_errors=3.0,
     n_deviations=1.9,
     widest=1.0,
-    outward=0.1,
 )
 SMOOTH = Recipe(
     name="smooth",
@@ -101,7 +103,6 @@ SMOOTH = Recipe(
     standard_errors=1.0,
     n_deviations=2.7,
     widest=math.inf,
-    outward=0.05,
 )
 
 
@@ -156,16 +157,20 @@ def choose_spread(
 ) -> Spread:
     """Choose how far the intervals reach from the members' mean log-odds.
 
-    With few rows all members miss the same curves, which their spread cannot show.
+    With few rows all members miss the same curves and understate extreme odds, which
+    their spread cannot show.
     """
     scarcity = min(1, _FEW_ROWS / n_rows)
+    n_deviations = (
+        1 - scarcity
+    ) * recipe.n_deviations + scarcity * _FEW_ROWS_DEVIATIONS
     # A 99% prediction that is widened by this stays below one bit.
     widest = 1.5 + 2 / math.log(n_classes)
     return Spread(
         mean_variance=mean_variance,
-        n_deviations=recipe.n_deviations * (1 + _FEW_ROWS_WIDENING * scarcity),
+        n_deviations=n_deviations,
         widest=min(widest, recipe.widest * math.sqrt(max(1, _MANY_ROWS / n_rows))),
-        outward=recipe.outward,
+        outward=max(_LEAST_OUTWARD, _FEW_ROWS_OUTWARD * math.sqrt(scarcity)),
     )
 
 
@@ -201,24 +206,21 @@ class Candidate(NamedTuple):
 
 
 def train_built_in(trainer: Trainer, options: dict[str, Any]) -> Candidate:
-    """Train the built-in members, by both recipes if the training's length is ours."""
-    sample = trainer.split.sample
-    has_validation = trainer.validation or len(trainer.split.valid[0])
-    if not (
-        options["early_stopping"] and has_validation and options["max_epochs"] == "auto"
+    """Train the built-in members, and keep the recipe with the lower held-out loss.
+
+    There is only one training, of the sharp recipe, if the user has fixed its length,
+    or has a callback that would confuse two trainings.
+    """
+    sharp, sample = train_recipe(SHARP, trainer, options), trainer.split.sample
+    is_ours = options["max_epochs"] == "auto" and options["early_stopping"]
+    noise = sharp.loss / (entropy(np.bincount(sample.y, sample.weight)) or 1)
+    is_noisy = noise > _LOW_NOISE * min(1, len(sample.rows) / _MANY_ROWS)
+    if not (is_ours and is_noisy) or any(
+        map(needs_one_training, bare(trainer.callbacks))
     ):
-        return train_recipe(SHARP, trainer, options)
-    # The user's callbacks see one training, that of the networks which are kept.
-    silent = replace(trainer, callbacks=[])
-    trained = {SHARP: train_recipe(SHARP, silent, options)}
-    chance = entropy(np.bincount(sample.y, sample.weight))
-    if (
-        len(sample.rows) < _SEPARABLE_ROWS
-        or trained[SHARP].loss > _SEPARABLE_LOSS * chance
-    ):
-        trained[SMOOTH] = train_recipe(SMOOTH, silent, options)
-    best = min(trained, key=lambda recipe: trained[recipe].loss)
-    return train_recipe(best, trainer, options) if trainer.callbacks else trained[best]
+        return sharp
+    smooth = train_recipe(SMOOTH, trainer, options)
+    return smooth if smooth.loss < sharp.loss else sharp
 
 
 def train_recipe(

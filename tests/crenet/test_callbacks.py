@@ -107,6 +107,7 @@ def test_scores_come_from_each_members_held_out_rows(fit, module):
 
     def note(net, X, y):
         seen.append(frozenset(X[:, 0]))
+        assert seen[-1] <= set(noise[0][:, 0])
         return 0.0
 
     scorers = [
@@ -212,12 +213,24 @@ def test_a_finished_fit_resumes_at_the_full_rate(fit, module, tmp_path):
     assert second[4]["train_loss"] < first[0]["train_loss"]
 
 
-def test_callbacks_see_the_one_training_that_a_default_fit_keeps(fit, blobs, tmp_path):
+def test_callbacks_add_no_training(fit, blobs):
+    class Count(stock.Callback):
+        def on_train_begin(self, net, **kwargs):
+            trainings.append(net.module_.backbone.is_smooth)
+
+    trainings = []
+    model = fit(Count(), Recorder(), max_epochs="auto")
+    assert trainings == [False, True]
+    expected = fit(max_epochs="auto").predict_proba(blobs[0])
+    assert_allclose(model.predict_proba(blobs[0]), expected)
+    (rows,) = records(model)
+    assert column(rows, "train_loss") == column(model.history_, "train_loss")
+
+
+def test_files_and_logs_are_those_of_the_fitted_net(fit, tmp_path):
     saver = stock.TrainEndCheckpoint(dirname=str(tmp_path))
     writer, options = mock.Mock(), {"max_epochs": "auto", "dtype": "float64"}
     model = fit(saver, stock.TensorBoard(writer), Recorder(), **options)
-    expected = fit(**options).predict_proba(blobs[0])
-    assert_allclose(model.predict_proba(blobs[0]), expected)
     (rows,) = records(model)
     assert column(rows, "train_loss") == column(model.history_, "train_loss")
     tags = [call.kwargs["tag"] for call in writer.add_scalar.mock_calls]

@@ -86,6 +86,12 @@ def needs_own_net(callback: Any) -> bool:
     )
 
 
+def needs_one_training(callback: Any) -> bool:
+    """Tell whether a callback judges nets, or keeps files or logs of their training."""
+    is_stored = isinstance(callback, (*_CHECKPOINTS, *LOGGERS, stock.LoadInitState))
+    return is_stored or needs_own_net(callback)
+
+
 def picks_weights(callback: Any) -> bool:
     """Tell whether a callback decides when training ends or which weights it keeps."""
     is_restorer = isinstance(callback, stock.Checkpoint) and callback.load_best

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any, NotRequired, TypedDict, TypeVar
 
+import joblib
 import numpy as np
 import torch
 from sklearn.utils.parallel import Parallel, delayed
@@ -16,7 +17,7 @@ from .._architecture import Architecture
 from .._module import CustomBackbone, is_lazy
 from .._network import Network, run_networks
 from .._runtime import CPU, resolve_device, seeded_global_rng
-from .._tensors import arrays_to_state, get_constants, move, set_constants
+from .._tensors import arrays_to_state, move
 from .callbacks import LOGGERS, bare, copy_callbacks, needs_own_net, needs_validation
 from .data import MemberRows, Sample, Split, Store
 from .hooks import Progress
@@ -151,7 +152,7 @@ class Trainer:
         return saved
 
     def _check_rebuilt(self, net: MemberNet, saved: SavedNet) -> None:
-        """Free a net's device, and check that its saved form predicts as it does."""
+        """Drop the caches from `saved`, and check that the rest predicts alike."""
         X, network = self.split.sample.X[self.split.train[0][:_CHECK_ROWS]], net.module_
 
         def features(network: Network) -> Tensor:
@@ -162,6 +163,13 @@ class Trainer:
         device, trained = network.head.weight.device, features(network)
         if not trained.isfinite().all():
             raise net.divergence("module's output")
+        # What changes with the rows is a cache, which may hold training rows.
+        after = network.backbone.get_constants()
+        saved["constants"] = {
+            name: value
+            for name, value in saved["constants"].items()
+            if joblib.hash(value) == joblib.hash(after.get(name))
+        }
         # Callbacks may keep the net alive while the next member trains.
         net.optimizer_.state.clear()
         move(network, CPU, self.dtype)
@@ -178,7 +186,6 @@ class Trainer:
 def save_net(net: MemberNet) -> SavedNet:
     """Reduce a net to its weights, its constants and its epochs' records."""
     network, backbone = net.module_, net.module_.backbone
-    is_custom = isinstance(backbone, CustomBackbone)
     return SavedNet(
         weights=network.get_weights(),
         history=[
@@ -186,7 +193,9 @@ def save_net(net: MemberNet) -> SavedNet:
             for row in net.history
         ],
         seed=network.seed,
-        constants=get_constants(backbone.module) if is_custom else {},
+        constants=backbone.get_constants()
+        if isinstance(backbone, CustomBackbone)
+        else {},
         plan=asdict(net.plan),
     )
 
@@ -200,7 +209,7 @@ def load_network(
     """Build a saved network again."""
     network = architecture.build(saved["seed"]).eval()
     if isinstance(network.backbone, CustomBackbone):
-        set_constants(network.backbone.module, saved["constants"])
+        network.backbone.set_constants(saved["constants"])
     move(network, CPU, dtype)
     network.load_state_dict(arrays_to_state(saved["weights"]))
     move(network, device, dtype)
