@@ -13,6 +13,7 @@ from ._classifiers import both_columns, from_margins, from_proba
 from ._dispatch import converts
 from ._graph import Tensor, cannot_export
 from ._inputs import UNSEEN, Column, Rows, is_frame, join_columns
+from ._numpy import take
 from ._trees import Tree, bits_set, sum_trees
 from ._variants import find_error, refuse_like, unseen_level
 
@@ -24,8 +25,8 @@ def encode_categories(rows: Rows, levels: dict[int, list], dtype: Any) -> Tensor
     """Return all columns, with codes in those of `levels` and NaN for other values."""
     columns = list(rows.columns)
     for j, known in levels.items():
-        codes = columns[j].look_up(known).astype(dtype)
-        columns[j] = Column(np.where(codes < 0, np.nan, codes))
+        codes = np.r_[np.arange(len(known)), np.nan, np.nan].astype(dtype)
+        columns[j] = Column(take(codes, columns[j].look_up(known)))
     return join_columns(columns, dtype)
 
 
@@ -43,10 +44,9 @@ def _lightgbm(model: Any, method: str, rows: Rows) -> Tensor:
         raise cannot_export(model, "it has linear trees. Fit with linear_tree=False.")
 
     refuse_like(model.predict_proba, rows)
-    levels = zip(
-        rows.categories(), model.booster_.pandas_categorical or [], strict=False
-    )
-    x = encode_categories(rows, dict(levels), np.float64)
+    stored = model.booster_.pandas_categorical or []
+    levels = dict(zip(rows.categories(), stored, strict=False))
+    x = encode_categories(rows, levels, np.float64)
     if not is_frame(rows.example) and rows.example.dtype != np.float64:
         x = x.astype(np.float32).astype(np.float64)
     n_outputs = int(header["num_tree_per_iteration"])
@@ -55,6 +55,7 @@ def _lightgbm(model: Any, method: str, rows: Rows) -> Tensor:
         _lightgbm_tree(block, is_code, zero_is_nan)._replace(first_output=i % n_outputs)
         for i, block in enumerate(blocks)
     ]
+    is_code[[*levels]] = False
     if is_code.any():
         x = np.where(is_code, np.sign(x) * np.floor(np.abs(x)), x)
     if zero_is_nan.any():
