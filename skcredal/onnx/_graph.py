@@ -182,8 +182,10 @@ class Graph:
             return self._known[key]
         node.name = self._new_name(operator)
         node.output.extend(f"{node.name}:{i}" for i in range(n_outputs))
+        # onnx 1.16 infers nothing for LessOrEqual, whose types are those of Less.
+        like = operator.removesuffix("OrEqual")
         types = shape_inference.infer_node_outputs(
-            defs.get_schema(operator, self._versions[domain], domain),
+            defs.get_schema(like, self._versions[domain], domain),
             node,
             {tensor.name: _declare(tensor.name, tensor).type for tensor in tensors},
             {k: self._small_constants[k] for k in reads if k in self._small_constants},
