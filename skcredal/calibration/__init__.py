@@ -3,6 +3,7 @@
 from ._bbq import BayesianBinning
 from ._beta import BetaCalibration
 from ._binwise_temperature import BinwiseTemperatureScaling
+from ._centered import CenteredScaling
 from ._ensemble_temperature import EnsembleTemperatureScaling
 from ._from_json import from_json
 from ._gaussian_process import GaussianProcessCalibration
@@ -22,6 +23,7 @@ __all__ = [
     "BetaCalibration",
     "BinwiseTemperatureScaling",
     "CalibratorCV",
+    "CenteredScaling",
     "EnsembleTemperatureScaling",
     "GaussianProcessCalibration",
     "HistogramBinning",
