@@ -132,7 +132,7 @@ def transform(table: Table, layout: Layout) -> dict[str, np.ndarray]:
     numbers = np.where(is_nan, 0.0, squash(layout, values) - layout["offset"])
     is_level = codes[:, layout["hot_columns"]] == layout["hot_codes"]
     dense = np.hstack([numbers, is_nan[:, layout["flagged"]], is_level])
-    inputs = {"dense": dense if dense.size else np.zeros((len(dense), 1))}
+    inputs = {"dense": dense if dense.shape[1] else dense.sum(axis=1, keepdims=True)}
     if len(layout["embedded"]):
         levels = codes[:, layout["embedded"]] + layout["starts"]
         inputs |= {"levels": levels, "level_weights": layout["shrinkage"][levels]}
