@@ -106,8 +106,14 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
             The fitted estimator.
         """
         labels, weight, seen = check_targets(X, y, sample_weight)
-        self._check_n_classes(len(seen) if self.classes is None else len(self.classes))
-        rows, table = self._fit_inputs(self._score_map(), X, labels, weight, params)
+        n_classes = len(seen) if self.classes is None else np.size(self.classes)
+        scores, features = self._check_inputs(X, n_classes)
+        rows = self._fit_score_map(self._score_map(), scores, X, labels, weight, params)
+        table = self._fit_features(features, X, labels, weight)
+        position = (
+            np.arange(len(labels)) if weight is None else np.cumsum(weight > 0) - 1
+        )
+        table = table.take(position[rows.position])
         most = min(_MOST_ROWS, _MOST_SCORES // len(self.classes_))
         if len(rows.y) > most:
             sample = np.linspace(0, len(rows.y) - 1, most).astype(np.intp)
@@ -134,42 +140,50 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
         self._finish_fit(table, after, weight)
         return self
 
-    def _check_n_classes(self, n_classes: int) -> None:
+    def _check_inputs(self, X: Any, n_classes: int) -> tuple[list[int] | None, Any]:
+        """Refuse what cannot work, before any classifier is fitted.
+
+        Return the positions of the score columns, or None if the score map takes all
+        of X, and the `features` to read.
+        """
         if n_classes > _MOST_CLASSES:
             raise ValueError(
-                f"{type(self).__name__} takes at most {_MOST_CLASSES} classes, got "
-                f"{n_classes:,}. Use CalibratorCV or TemperatureScaling, which "
-                "calibrate the scores without the features."
+                f"{type(self).__name__} corrects at most {_MOST_CLASSES} classes by "
+                f"the features, got {n_classes:,}. Calibrate the scores alone, with "
+                "CalibratorCV or OnlineCalibration(features=[])."
             )
+        positions = score_positions(self.estimator, self.score_columns, X)
+        check_features(self.features, X)
+        return positions, self.features
 
-    def _fit_inputs(
+    def _fit_score_map(
         self,
         calibrator: BaseCalibrator,
+        scores: list[int] | None,
         X: Any,
         y: NDArray,
         weight: NDArray | None,
         params: dict[str, Any],
-    ) -> tuple[CalibrationRows, Table]:
-        """Fit the score map, learn to read the features, and return both's rows."""
-        scores = self._score_positions_ = self._check_inputs(X)
+    ) -> CalibrationRows:
+        """Fit a calibrator on X or its columns `scores`; return the held-out rows."""
         rows = calibrator._fit(score_input(X, scores), y, weight, params)
         self.calibrator_, self.classes_ = calibrator, calibrator.classes_
+        self._score_positions_ = scores
         self._record_columns(X, calibrator)
         if scores is not None:
             self.n_features_in_ = np.shape(X)[1]
-        position = rows.position
-        if weight is not None and not weight.all():
-            kept, position = np.flatnonzero(weight), np.cumsum(weight > 0)[position] - 1
-            X, y, weight = take_rows(X, kept), y[kept], weight[kept]
-        models = calibrator._fitted_models()
-        self._view_, table = fit_view(self.features, scores, models, X, y, weight)
-        return rows, table.take(position)
+        return rows
 
-    def _check_inputs(self, X: Any) -> list[int] | None:
-        """Return the positions of the score columns; None if the map takes all of X."""
-        positions = score_positions(self.estimator, self.score_columns, X)
-        check_features(self.features, X)
-        return positions
+    def _fit_features(
+        self, features: Any, X: Any, y: NDArray, weight: NDArray | None
+    ) -> Table:
+        """Learn to read the features, and return those of the rows that count."""
+        if weight is not None and not weight.all():
+            kept = np.flatnonzero(weight)
+            X, y, weight = take_rows(X, kept), y[kept], weight[kept]
+        scores, models = self._score_positions_, self._fitted_models()
+        self._view_, table = fit_view(features, scores, models, X, y, weight)
+        return table
 
     def _fit_correction(self, problem: Problem, table: Table) -> Correction | None:
         """Set `cv_results_`, and return the blend if the rows support one."""
@@ -201,7 +215,10 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
 
     def _scored(self, X: Any) -> Any:
         """Check the columns, and return the score map's input."""
-        self._check_columns(X)
+        self._check_fitted()
+        # Bare scores are checked by the score map, which also takes them by name.
+        if self._score_positions_ or not isinstance(self.estimator, str):
+            self._check_columns(X)
         if self._score_positions_ and np.shape(X)[1:] != (self.n_features_in_,):
             raise ValueError(
                 f"X has the shape {np.shape(X)}, but {type(self).__name__} expects "
