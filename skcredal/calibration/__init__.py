@@ -12,6 +12,7 @@ from ._imax import IMaxBinning
 from ._isotonic import IsotonicCalibration
 from ._linear import MatrixScaling, VectorScaling
 from ._multicalibration import Multicalibration
+from ._online import OnlineCalibration
 from ._platt import PlattScaling
 from ._selection import CalibratorCV
 from ._spline import SplineCalibration
@@ -31,6 +32,7 @@ __all__ = [
     "IsotonicCalibration",
     "MatrixScaling",
     "Multicalibration",
+    "OnlineCalibration",
     "PlattScaling",
     "SplineCalibration",
     "TemperatureScaling",
