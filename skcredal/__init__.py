@@ -27,6 +27,7 @@ from .calibration import (
 )
 from .credal import CredalEnsembleClassifier, CredalSet
 from .credal._predict import (
+    explain_novelty,
     predict_credal_set,
     predict_interval,
     predict_novelty,
@@ -76,6 +77,7 @@ __all__ = [
     "VennAbers",
     "active",
     "calibration",
+    "explain_novelty",
     "metrics",
     "novelty",
     "plot",

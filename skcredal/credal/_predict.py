@@ -146,3 +146,24 @@ def cheapest_actions(model: Any, X: Any, costs: ArrayLike, rule: str) -> NDArray
 
     chunks = input_chunks(X, 64 * sum(table.shape))
     return stack_chunks(map(choose, chunks), num_rows(X))
+
+
+def explain_novelty(model: Any, X: Any) -> NDArray:
+    """Explain novelty through pipelines, searches and frozen estimators.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted distance-aware classifier, inside any nesting of those wrappers.
+    X : array-like of shape (n_samples, ...)
+        Input for `model`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_features)
+        Each column's share in why the row is unfamiliar. The columns are those that
+        reach the distance-aware classifier, so put a pipeline's transformers inside it
+        to get the columns of `X`.
+    """
+    remedy = "Wrap it in DistanceAwareClassifier, or use a distance-aware CreNet."
+    return call_inner(model, "explain_novelty", X, remedy=remedy)

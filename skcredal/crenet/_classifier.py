@@ -1,40 +1,23 @@
 """The Credal Deep Ensemble."""
 
 from collections.abc import Iterator
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import check_random_state
-from sklearn.utils.metaestimators import available_if
 from torch import Tensor, nn
 
-from .._utils.chunks import stack_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from ..credal import CredalSet
-from ..credal._bounds import mix_with_vacuous
-from ..novelty._percentiles import percentile, vacuous_share
-from ..novelty._sample import draw_sample
-from ._base import BaseNetworkEnsemble, FitData
+from ._base import BaseNetworkEnsemble
 from ._bounds import ensemble_bounds
 from ._docs import fill_docstring
-from ._layout import unpack
-from ._legacy_distance import legacy_vacuous_share
 from ._loss import CreNetLoss
-from ._network import Activations, Network, run_networks
-from ._novelty import (
-    Members,
-    Novelty,
-    Views,
-    fit_novelty,
-    novelty_scores,
-)
+from ._novelty import DistanceAwareEnsemble
 
 
 @fill_docstring
-class CreNetClassifier(BaseNetworkEnsemble):
+class CreNetClassifier(DistanceAwareEnsemble):
     """Credal Deep Ensemble: neural networks that predict probability intervals.
 
     Each member gives every class a lower and an upper probability. Together they
@@ -61,8 +44,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
         Whether to widen the set with a row's distance from the training data,
         until it holds every distribution. Networks tend to agree far from their
         data, so without this a strange row can look certain. It changes neither
-        `predict` nor `predict_proba`, and it provides `predict_novelty`. The fitted
-        model then holds up to 10,000 training rows, rescaled.
+        `predict` nor `predict_proba`, and it provides `predict_novelty` and
+        `explain_novelty`.
     decision : {"probability", "maximin", "maximax"}, default="probability"
         `predict` takes the class with the highest probability, the highest
         averaged lower bound or the highest averaged upper bound.
@@ -73,8 +56,8 @@ class CreNetClassifier(BaseNetworkEnsemble):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     aleatoric_, epistemic_ : ndarray of shape (n_samples,)
-        Uncertainty of the training rows, in bits. A row is not counted as its own
-        neighbour, so these compare with the scores of new rows.
+        Uncertainty of the training rows, in bits. Each is judged by the members and
+        prototypes that did not see it, so these compare with those of new rows.
     %(network_attributes)s
     %(features)s
 
@@ -106,10 +89,6 @@ class CreNetClassifier(BaseNetworkEnsemble):
         "distance_aware": ["boolean"],
         "decision": [StrOptions({"probability", "maximin", "maximax"})],
     }
-
-    _novelty: Novelty | None = None
-    # What models from version 0.1.0 hold instead.
-    _reference: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -172,65 +151,6 @@ class CreNetClassifier(BaseNetworkEnsemble):
     def _criterion(self) -> nn.Module:
         return CreNetLoss(self.delta)
 
-    def _finish_fit(self, data: FitData) -> None:
-        X, schema = data.X, self._architecture.schema
-        self._novelty = self._reference = scores = None
-        if self.distance_aware:
-            rng = check_random_state(self.random_state)
-            sample = draw_sample(data.units, data.y, data.sample_weight, None, rng)
-            view = partial(self._views_of, X, [net.module_ for net in self.nets_])
-            members = Members(view, data.held_out)
-            table = None if schema is None else (unpack(X, schema), schema)
-            self._novelty, scores = fit_novelty(members, None, table, sample)
-        parts = (np.column_stack(s.uncertainty()[1:]) for s in self._sets(X, scores))
-        self.aleatoric_, self.epistemic_ = stack_chunks(parts, X.shape[0]).T
-
-    def _has_novelty(self) -> bool:
-        if not self.distance_aware:
-            raise AttributeError("predict_novelty needs distance_aware=True.")
-        if hasattr(self, "nets_") and self._novelty is None:
-            raise AttributeError(
-                "This model was fitted with distance_aware=False, or by version 0.1.0. "
-                "Fit it again to use predict_novelty."
-            )
-        return True
-
-    @available_if(_has_novelty)
-    def predict_novelty(self, X: ArrayLike) -> np.ndarray:
-        """Predict how unfamiliar each row is.
-
-        Parameters
-        ----------
-        X : {array-like, sparse matrix} of shape (n_samples, n_features)
-            Rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The share of familiar rows that are less novel, so a cut at 0.95 flags 5%
-            of new familiar rows. It keeps rising towards 1 beyond the last of them.
-        """
-        rows, kept = self._check_new_rows(X), self._novelty
-        assert kept is not None
-        chunks = (rows[chunk] for chunk in self._architecture.chunks(rows.shape[0]))
-        views = (self._views(chunk, self._forward(chunk)) for chunk in chunks)
-        scores = stack_chunks((novelty_scores(kept, v) for v in views), rows.shape[0])
-        return percentile(kept["scale"], scores)
-
-    def _views(self, X: Any, activations: Activations) -> Views:
-        """Give validated rows as their novelty is measured."""
-        design, (inputs, features) = self._architecture, activations.views()
-        if design.schema is not None:
-            return Views(unpack(X, design.schema), features)
-        return Views(None if design.integers or design.input_keys else inputs, features)
-
-    def _views_of(
-        self, X: Any, networks: list[Network], rows: np.ndarray
-    ) -> Iterator[Views]:
-        for chunk in self._architecture.chunks(len(rows)):
-            part = X[rows[chunk]]
-            yield self._views(part, run_networks(networks, part, None))
-
     def _mean_sets(self, X: Any) -> Iterator[CredalSet]:
         for rows in self._architecture.chunks(X.shape[0]):
             yield self._combine(self._forward(X[rows]).output, "mean")
@@ -243,31 +163,6 @@ class CreNetClassifier(BaseNetworkEnsemble):
             return super()._decision_chunks(X)
         rule = CredalSet.maximin if self.decision == "maximin" else CredalSet.maximax
         return map(rule, self._mean_sets(X))
-
-    def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
-        return self._sets(self._check_new_rows(X))
-
-    def _sets(self, X: Any, scores: np.ndarray | None = None) -> Iterator[CredalSet]:
-        """Yield the sets. Training rows come with the `scores` of their novelty."""
-        for rows in self._architecture.chunks(X.shape[0]):
-            chunk = X[rows]
-            activations = self._forward(chunk)
-            sets = self._combine(activations.output, self.credal_set)
-            if self.distance_aware and self._novelty is not None:
-                if scores is None:
-                    own = novelty_scores(self._novelty, self._views(chunk, activations))
-                else:
-                    own = scores[rows]
-                share = vacuous_share(self._novelty["scale"], own, sets.upper)
-            elif self.distance_aware and self._reference is not None:
-                views = activations.views()
-                share = legacy_vacuous_share(self._reference, views, sets.upper)
-            else:
-                yield sets
-                continue
-            yield CredalSet._from_valid(
-                *mix_with_vacuous(sets.lower, sets.upper, share)
-            )
 
     def _combine(self, output: list[Tensor], rule: str) -> CredalSet:
         """Merge the members' probability bounds by their mean or their envelope."""

@@ -1,51 +1,71 @@
 """Novelty and credal sets around any classifier."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state, indexable
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from .._meta.fitting import fit_on_rows, rows_that_count
-from .._meta.responses import classifier_proba
+from .._meta.folds import Split, is_default, resolve_splits
+from .._meta.probing import probe_columns
 from .._meta.routing import route_fit_params
+from .._meta.units import find_units
 from .._meta.unwrap import has_method
 from .._meta.wrapper import WrapperMixin
-from .._utils.chunks import input_chunks, stack_chunks
+from .._utils.chunks import input_chunks
 from .._utils.docs import fill_docstring
-from .._utils.features import FEATURES_CONSTRAINT, fit_features, select_features
+from .._utils.features import (
+    FEATURES_CONSTRAINT,
+    column_positions,
+    fit_features,
+    select_features,
+)
 from .._utils.probabilities import normalize_rows
 from .._utils.sklearn_compat import HasMethods, safe_indexing
+from .._utils.table import Table, encode_table
 from .._utils.validation import (
     atomic_fit,
     check_targets,
     label_codes,
-    num_rows,
     to_numpy,
 )
 from ..credal._bounds import mix_with_vacuous
 from ..credal._mixin import CredalMixin
 from ..credal._predict import predict_credal_set
 from ..credal._set import CredalSet
-from ._held_out import Rows, fit_novelty
-from ._percentiles import combine, percentile, vacuous_share
-from ._table import measure_table
-from ._view import apply_steps, as_table, preprocessing
-
-
-def _estimator_has(method: str) -> Callable[[Any], bool]:
-    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
+from ._fitting import TrainingTable, default_splits, fit_novelty
+from ._model import (
+    NoveltyMixin,
+    Views,
+    explain,
+    score_in_chunks,
+    vacuous_share,
+)
+from ._transformers import (
+    Rows,
+    apply_steps,
+    as_table,
+    is_table,
+    learns,
+    only_recodes,
+    preprocessing,
+    read_refitted,
+    read_table,
+)
 
 
 @fill_docstring
 class DistanceAwareClassifier(
-    CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator
+    NoveltyMixin, CredalMixin, WrapperMixin, ClassifierMixin, BaseEstimator
 ):
     """Tell how unfamiliar a row is, and widen a classifier's prediction with that.
 
@@ -55,8 +75,7 @@ class DistanceAwareClassifier(
     prediction, and grows with novelty until it holds every distribution. `predict`
     and `predict_proba` are the classifier's.
 
-    The fitted model holds up to 10,000 training rows, rescaled. Treat a saved model
-    as you would treat the data.
+    The fitted model holds no training row, only the means of five or more.
 
     Parameters
     ----------
@@ -65,15 +84,15 @@ class DistanceAwareClassifier(
         Novelty does not use its predictions, so a frozen model may have been trained
         on the rows that are passed to `fit`.
     features : list of columns, or transformer, default=None
-        What distances are taken on. By default it is what the last step of a pipeline
-        sees, and else all of `X`. Numbers are scaled, and categories, NaN and sparse
-        rows are accepted. A transformer is cloned and fitted unless it is frozen.
+        What distances are taken on. By default it is the columns of `X` that the
+        classifier reads, but for dates and IDs, and also what a pipeline makes of them
+        if it does more than scale and encode. Numbers are scaled, and categories, NaN
+        and sparse rows are accepted. A transformer is cloned and fitted unless it is
+        frozen.
     cv : int, splitter or iterable of splits, default=5
-        How training rows are made to stand for new ones. With an integer, each is
-        compared with all rows outside its own group, and transformers that are not
-        frozen are refitted in that many folds to see how they treat unseen rows. A
-        splitter that does not use groups, such as ``TimeSeriesSplit``, also limits
-        each test row to the training rows of its split.
+        How training rows are made to stand for new ones: the test rows of each split
+        are compared with its training rows. Transformers that are not frozen are
+        refitted for that, but the classifier is not.
     n_jobs : int, default=None
         The number of joblib workers for the folds.
     random_state : int, RandomState instance or None, default=None
@@ -154,7 +173,7 @@ class DistanceAwareClassifier(
         """
         labels, weight, seen = check_targets(X, y, sample_weight)
         arguments, split_params = route_fit_params(self, self.estimator, weight, params)
-        (X,) = indexable(to_numpy(X))
+        given, (X,) = X, indexable(to_numpy(X))
         if isinstance(self.estimator, FrozenEstimator):
             check_is_fitted(self.estimator)
             self.estimator_ = self.estimator
@@ -163,91 +182,91 @@ class DistanceAwareClassifier(
             self.estimator_ = fit_on_rows(self.estimator, X, labels, kept, arguments)
         self.classes_ = np.asarray(self.estimator_.classes_)
         label_codes(seen, self.classes_)
-        self._inherit_features(self.estimator_)
+        self._record_columns(given, self.estimator_)
 
-        rows = Rows(X, labels, weight, split_params)
-        self._features_ = None
-        steps = preprocessing(self.estimator_)
-        if self.features is not None:
-            kept = np.arange(len(labels)) if weight is None else np.flatnonzero(weight)
-            self._features_, _ = fit_features(
-                self.features, safe_indexing(X, kept), labels[kept]
-            )
-            steps = [] if isinstance(self._features_, list) else [self._features_]
-        self._reference_, self._scale_ = fit_novelty(
-            self._view(X),
-            rows,
-            steps,
-            self.cv,
-            self.n_jobs,
-            check_random_state(self.random_state),
+        groups = split_params.get("groups")
+        rows = Rows(X, labels, weight, groups, find_units(X, labels, groups))
+        if is_default(self.cv):
+            splits = default_splits(int(self.cv or 5), labels, weight, rows.units)
+        else:
+            splits = resolve_splits(self.cv, X, labels, weight, split_params)
+        tables = self._fit_tables(rows, splits)
+        self._schemas_ = [table.schema for table in tables]
+        codes = np.unique(labels, return_inverse=True)[1]
+        rng = check_random_state(self.random_state)
+        self._novelty, _ = fit_novelty(
+            tables, None, codes, weight, rows.units, splits, rng
         )
         return self
 
-    def _view(self, X: Any) -> Any:
-        """Return the table that distances are taken on."""
-        if self._features_ is None:
-            return as_table(apply_steps(preprocessing(self.estimator_), X))
-        return as_table(select_features(X, self._features_))
+    def _fit_tables(self, rows: Rows, splits: list[Split]) -> list[TrainingTable]:
+        """Choose what is measured: the columns of X, what is made of them, or both."""
+        X, steps = rows.X, preprocessing(self.estimator_)
+        self._features_, self._reads_X_ = None, True
+        tables = []
+        if hasattr(self.features, "transform"):
+            kept = np.flatnonzero(
+                np.ones(len(rows.y)) if rows.weight is None else rows.weight
+            )
+            self._features_, _ = fit_features(
+                self.features, safe_indexing(X, kept), rows.y[kept]
+            )
+            steps = [self._features_]
+        elif self.features is not None:
+            named = column_positions(X, self.features, "features")
+            is_named = np.isin(range(np.shape(X)[1]), named)
+            return [read_table(X, rows, is_named, keeps_rising=True)]
+        elif not steps:
+            return [read_table(as_table(X), rows)]
+        elif is_table(X):
+            is_read = probe_columns([self.estimator_], X)[0]
+            tables = [read_table(X, rows, is_read)]
+            if all(map(only_recodes, steps)):
+                return tables
+
+        output = as_table(apply_steps(steps, X))
+        # A date that went into dense features cannot be taken out of them again.
+        if tables and not sparse.issparse(output):
+            is_unused = np.array(tables[0].schema["kinds"]) == "unused"
+            if (is_read & is_unused).any():
+                return tables
+        self._reads_X_, refitted = bool(tables), None
+        if any(map(learns, steps)):
+            tasks = (delayed(read_refitted)(steps, rows, train) for train, _ in splits)
+            refitted = Parallel(self.n_jobs, return_as="generator")(tasks)
+        return [*tables, read_table(output, rows)._replace(refitted=refitted)]
+
+    def _tables(self, X: Any) -> Iterator[Table]:
+        """Yield the encoded tables that `_fit_tables` chose."""
+        for number, schema in enumerate(self._schemas_):
+            if number == 0 and self._reads_X_:
+                view = X
+            elif self._features_ is None:
+                view = apply_steps(preprocessing(self.estimator_), X)
+            else:
+                view = select_features(X, self._features_)
+            yield encode_table(as_table(view), schema, allow_infinity=True)
 
     def _scores(self, X: Any) -> NDArray:
-        return combine(self._scale_, *measure_table(self._reference_, self._view(X)))
+        return score_in_chunks(self._novelty, Views(list(self._tables(X))))
 
     def _chunks(self, X: Any) -> Iterator[Any]:
-        check_is_fitted(self)
+        self._check_columns(X)
         return input_chunks(X, 32 * len(self.classes_))
 
-    def predict_novelty(self, X: Any) -> NDArray:
-        """Predict how unfamiliar each row is.
+    def _score_chunks(self, X: Any) -> Iterator[NDArray]:
+        return map(self._scores, self._chunks(X))
 
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The classifier's input.
+    def _explain(self, X: Any) -> NDArray:
+        self._check_columns(X)
+        table = next(self._tables(to_numpy(X)))
+        return explain(self._novelty, table, len(self._schemas_[0]["names"]))
 
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The share of familiar rows that are less novel. It is uniform on new
-            familiar rows, and keeps rising towards 1 beyond the last of them.
-        """
-        scores = stack_chunks(map(self._scores, self._chunks(X)), num_rows(X))
-        return percentile(self._scale_, scores)
-
-    def predict(self, X: Any) -> NDArray:
-        """Predict the classifier's class for each row.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The classifier's input.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Labels from `classes_`.
-        """
-        check_is_fitted(self)
-        return self.estimator_.predict(to_numpy(X))
-
-    @available_if(_estimator_has("predict_proba"))
-    def predict_proba(self, X: Any) -> NDArray:
-        """Predict the classifier's probabilities.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, ...)
-            The classifier's input.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-            The probabilities.
-        """
-        check_is_fitted(self)
-        return classifier_proba(self.estimator_, to_numpy(X))
-
-    @available_if(_estimator_has("decision_function"))
+    @available_if(
+        lambda self: hasattr(
+            getattr(self, "estimator_", self.estimator), "decision_function"
+        )
+    )
     def decision_function(self, X: Any) -> NDArray:
         """Predict the classifier's margins.
 
@@ -261,7 +280,7 @@ class DistanceAwareClassifier(
         ndarray of shape (n_samples,) or (n_samples, n_classes)
             The margins.
         """
-        check_is_fitted(self)
+        self._check_columns(X)
         return self.estimator_.decision_function(to_numpy(X))
 
     def _own_bounds(self, X: Any) -> tuple[NDArray, NDArray]:
@@ -278,5 +297,5 @@ class DistanceAwareClassifier(
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
         for chunk in self._chunks(X):
             lower, upper = self._own_bounds(chunk)
-            share = vacuous_share(self._scale_, self._scores(chunk), upper)
+            share = vacuous_share(self._novelty["scale"], self._scores(chunk), upper)
             yield CredalSet._from_valid(*mix_with_vacuous(lower, upper, share))

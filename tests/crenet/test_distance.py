@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from skcredal.crenet import CreNetClassifier, _classifier
-from skcredal.novelty import _sample
+from skcredal.crenet import CreNetClassifier, _novelty
+from skcredal.novelty import _fitting
 
 
 def fit(X, y, sample_weight=None, **options):
@@ -62,7 +62,7 @@ def test_a_change_in_a_constant_column_is_noticed(blobs):
 
 def test_point_predictions_search_no_neighbours(model, blobs, monkeypatch):
     expected = model.predict(blobs[0])
-    monkeypatch.delattr(_classifier, "novelty_scores")
+    monkeypatch.delattr(_novelty, "score_in_chunks")
     assert_array_equal(model.predict_proba(blobs[0]).argmax(axis=1), expected)
 
 
@@ -92,7 +92,7 @@ def test_few_distinct_rows(n_values):
 
 
 def test_reference_is_bounded_and_keeps_frequent_rows(monkeypatch):
-    monkeypatch.setattr(_sample, "MAX_ROWS", 100)
+    monkeypatch.setattr(_fitting, "_TABLE_ROWS", 100)
     X = np.random.default_rng(0).normal(size=(3000, 3))
     X[::3] = 8
     small, large = (fit(X[:n], X[:n, 0] > 0, max_epochs=3) for n in (300, 3000))

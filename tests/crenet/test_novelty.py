@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from scipy.spatial.distance import cdist
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import roc_auc_score
@@ -17,7 +16,6 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from skcredal import CreNetClassifier, predict_novelty
-from skcredal.crenet._features import fit_neighbours, neighbour_parts
 from tests.novelty.rows import assert_uniform, documents, gaussians
 
 
@@ -33,19 +31,6 @@ class Bag(nn.Module):
 
     def forward(self, ids):
         return self.vectors(ids)
-
-
-def test_distances_among_features_match_brute_force():
-    rng = np.random.default_rng(0)
-    points, new = rng.normal(size=(60, 5)), rng.normal(size=(9, 5))
-    skipped = rng.random((9, 60)) < 0.3
-    kept = fit_neighbours(points, np.repeat(range(3), 20))
-    expected = []
-    for metric, factor in (("sqeuclidean", 1), ("cosine", 2)):
-        squares = np.where(skipped, np.inf, factor * cdist(new, points, metric))
-        first, second, _ = np.sort(squares.reshape(9, 3, 20).min(axis=2)).T
-        expected += [np.log(first) / 2, np.log(first / second) / 2]
-    assert_allclose(neighbour_parts(kept, new, skipped), np.transpose(expected))
 
 
 @pytest.mark.parametrize(
@@ -106,12 +91,19 @@ def test_ids_are_measured_by_their_features(wrap):
     assert roc_auc_score(y[400:] == 2, novelty) > 0.95
 
 
-@pytest.mark.parametrize("values", [np.arange(900), np.arange(900).astype(str)])
-def test_an_id_column_is_named(values):
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(900),
+        np.arange(900).astype(str),
+        [f"2024-{i // 75 + 1:02}" for i in range(900)],
+    ],
+)
+def test_later_rows_are_not_novel_for_their_id_or_time(values):
     X, y = gaussians(np.random.default_rng(0), 900, 3)
     frame = pd.DataFrame(X).add_prefix("x").assign(ticket=values)
-    with pytest.warns(UserWarning, match="'ticket'.*ID column"):
-        make().fit(frame[:600], y[:600])
+    model = make(early_stopping=True).fit(frame[:600], y[:600])
+    assert np.mean(model.predict_novelty(frame[600:]) > 0.95) < 0.12
 
 
 def test_the_method_needs_distances(blobs):

@@ -21,6 +21,8 @@ def documents(rng, n_rows, topics=(0, 1, 2, 3)):
 
 def assert_uniform(novelty, tolerance=0.012):
     assert 0 <= novelty.min() <= novelty.max() <= 1
-    assert np.mean(novelty > 0.95) == pytest.approx(0.05, abs=tolerance)
+    rate = np.mean(novelty > 0.95)
+    assert rate == pytest.approx(0.05, abs=tolerance), rate
     for level in (0.25, 0.5, 0.75):
-        assert np.mean(novelty < level) == pytest.approx(level, abs=4 * tolerance)
+        share = np.mean(novelty < level)
+        assert share == pytest.approx(level, abs=4 * tolerance), (level, share)

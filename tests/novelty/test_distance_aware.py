@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.spatial.distance import cdist
 from sklearn import config_context
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.decomposition import PCA
@@ -28,10 +27,12 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import skcredal as sc
 from skcredal import DistanceAwareClassifier
-from skcredal.novelty import _neighbours, _sample
+from skcredal.novelty import _fitting
 from tests.novelty.rows import documents, gaussians
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "error::RuntimeWarning", "ignore:Most values of column"
+)
 
 X, Y = gaussians(np.random.default_rng(0), 600, 5)
 NEW, _ = gaussians(np.random.default_rng(1), 300, 5)
@@ -47,25 +48,6 @@ def fit(X, y, *args, estimator=None, features=None, **params):
 def auroc(model, familiar, strange):
     scores = [sc.predict_novelty(model, rows) for rows in (familiar, strange)]
     return roc_auc_score(np.repeat([0, 1], list(map(len, scores))), np.r_[*scores])
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_neighbours_match_brute_force(container):
-    labels = np.sort(Y)
-    skipped = np.random.default_rng(0).random((300, 600)) < 0.3
-    index, queries = _neighbours.make_index(container(X), labels), container(NEW)
-    dots = _neighbours.products(index, queries, skipped)
-    angles = _neighbours.by_angle(index, dots, queries)
-    near = _neighbours.closeness(index, dots)
-    for found, distances in [
-        (angles, np.sqrt(2 * cdist(NEW, X, "cosine"))),
-        (_neighbours.by_distance(index, near, queries, 0), cdist(NEW, X)),
-    ]:
-        distances[skipped] = np.inf
-        first, second, _ = np.sort(
-            [distances.T[labels == k].min(0) for k in range(3)], 0
-        )
-        assert_allclose(np.exp(found), np.c_[first, first / second])
 
 
 def test_predictions_stay_and_far_sets_are_vacuous():
@@ -113,7 +95,7 @@ def test_unseen_digits_stand_out():
     assert auroc(model, images[~train & (y < 8)], images[y >= 8]) > 0.95
 
 
-def test_many_small_tight_classes_are_no_twins():
+def test_many_small_tight_classes_are_told_apart():
     rows, y = make_blobs(1000, 10, centers=50, cluster_std=0.1, random_state=0)
     train = (y < 40) & (np.arange(1000) < 700)
     assert (
@@ -181,27 +163,28 @@ def test_frames_with_categories_and_missing_values():
 
 
 @pytest.mark.parametrize(
-    "make", [lambda i: i, lambda i: 1e6 + 0.37 * i, lambda i: [f"user {j}" for j in i]]
-)
-def test_an_id_column_is_named_and_left_out(make):
-    ids = np.random.default_rng(0).permutation(900)[:600]
-    with pytest.warns(UserWarning, match="Column 'key'.*ID column"):
-        model = fit(frame_of(X).assign(key=make(ids)), Y)
-    new = frame_of(NEW).assign(key=make(np.arange(5000, 5300)))
-    clean = fit(frame_of(X), Y).predict_novelty(frame_of(NEW))
-    assert_allclose(model.predict_novelty(new), clean, atol=0.03)
-
-
-@pytest.mark.parametrize(
-    "values",
+    "make",
     [
-        np.sort(np.random.default_rng(0).random(600)),
-        pd.Timestamp("2020") + pd.to_timedelta(np.arange(600) % 90, "D"),
+        lambda i: i,
+        lambda i: 1e6 + 0.37 * i,
+        lambda i: [f"user {j}" for j in i],
+        lambda i: pd.Timestamp("2020") + pd.to_timedelta(i // 10, "D"),
+        lambda i: 202001 + i // 1200 * 100 + i // 100 % 12,
+        lambda i: [f"{2020 + j // 1200}-{1 + j // 100 % 12:02}" for j in i],
+        lambda i: np.sort(i) // 100,
     ],
 )
-def test_a_trend_is_named(values):
-    with pytest.warns(UserWarning, match="Column 'when'.*every new row will be novel"):
-        fit(frame_of(X).assign(when=values), Y)
+def test_ids_and_times_are_left_out(make):
+    rng = np.random.default_rng(0)
+    model = fit(frame_of(X).assign(key=make(rng.permutation(900)[:600])), Y)
+    new = frame_of(NEW).assign(key=make(np.arange(5000, 5300)))
+    clean = fit(frame_of(X), Y).predict_novelty(frame_of(NEW))
+    assert_allclose(model.predict_novelty(new), clean, atol=1e-6)
+
+
+def test_a_rising_column_counts_if_it_is_named():
+    model = fit(frame_of(X).assign(day=range(600)), Y, features=["x1", "day"])
+    assert model.predict_novelty(frame_of(NEW).assign(day=2000)).min() > 0.95
 
 
 def test_features_choose_what_counts():
@@ -261,10 +244,11 @@ def test_sparse_rows_cost_their_entries():
 
 
 def test_the_saved_model_is_bounded(monkeypatch):
-    monkeypatch.setattr(_sample, "MAX_ROWS", 200)
+    monkeypatch.setattr(_fitting, "_TABLE_ROWS", 200)
     rows, y = gaussians(np.random.default_rng(0), 6000, 5)
     small, large = (len(pickle.dumps(fit(rows[:n], y[:n]))) for n in (300, 6000))
-    assert large < 1.1 * small
+    # The table of percentiles grows, up to its own bound.
+    assert large < small + 25_000
 
 
 def test_wrappers_forward_novelty():
@@ -273,7 +257,7 @@ def test_wrappers_forward_novelty():
     for model in (
         make_pipeline(StandardScaler(), inner),
         GridSearchCV(inner, {"features": [None]}, cv=2),
-        sc.TemperatureScaling(inner, cv=2),
+        sc.TemperatureScaling(inner, cv=2, ensemble=False),
         sc.AbstainingClassifier(inner, cv=2),
     ):
         assert_allclose(sc.predict_novelty(model.fit(X, Y), NEW), expected, atol=1e-6)

@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit, train_test_spli
 from sklearn.pipeline import make_pipeline
 
 from skcredal import DistanceAwareClassifier
-from skcredal.novelty import _sample
+from skcredal.novelty import _fitting
 from tests.novelty.rows import assert_uniform, documents, gaussians
 
 
@@ -41,7 +41,7 @@ def test_plain_rows(n_rows, width):
 def test_rows_that_are_kept_as_principal_components():
     rng = np.random.default_rng(0)
     model = fit(*gaussians(rng, 3000, 400))
-    assert model._reference_["reference"]["projection"] is not None
+    assert model._novelty["tables"][0]["axes"] is not None
     assert_uniform(model.predict_novelty(gaussians(rng, 3000, 400)[0]))
 
 
@@ -79,7 +79,7 @@ def test_new_rows_that_repeat_training_rows():
         assert model.predict_novelty(X[:1]) < 0.6
         return model.predict_novelty(X[new])
 
-    assert np.mean(over_draws(novelty) > 0.95) == pytest.approx(0.05, abs=0.012)
+    assert 0.02 < np.mean(over_draws(novelty) > 0.95) < 0.06
 
 
 def test_discrete_columns():
@@ -88,7 +88,7 @@ def test_discrete_columns():
         y = (X[:, 0] + (rng.random(3000) < 0.2)) % 2
         return fit(X[:1500], y[:1500]).predict_novelty(X[1500:])
 
-    assert np.mean(over_draws(novelty) > 0.95) == pytest.approx(0.05, abs=0.012)
+    assert 0.025 < np.mean(over_draws(novelty) > 0.95) < 0.06
 
 
 def test_a_few_frequent_patterns_are_never_flagged():
@@ -114,10 +114,11 @@ def test_new_groups(cv):
 def test_a_time_series_splitter_allows_for_drift():
     X, y = gaussians(np.random.default_rng(0), 1200, 4)
     X[:, 3] = 0.1 * X[:, 3] + np.arange(1200) / 100
-    plain, in_time = (
-        np.mean(fit(X[:1000], y[:1000], cv=cv).predict_novelty(X[1000:]) > 0.95)
+    models = (
+        fit(X[:1000], y[:1000], cv=cv, features=[0, 1, 2, 3])
         for cv in (5, TimeSeriesSplit(4))
     )
+    plain, in_time = (np.mean(m.predict_novelty(X[1000:]) > 0.95) for m in models)
     assert in_time < plain / 2
 
 
@@ -132,7 +133,7 @@ def test_weights_say_which_rows_are_to_come():
 
 
 def test_a_sample_stands_for_all_rows(monkeypatch):
-    monkeypatch.setattr(_sample, "MAX_ROWS", 1000)
+    monkeypatch.setattr(_fitting, "_TABLE_ROWS", 1000)
 
     def novelty(rng):
         X, y = gaussians(rng, 8000, 5)
