@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.ensemble import VotingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -16,13 +16,15 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from .._meta.arguments import argument_names
-from .._meta.fitting import fit_on_rows, is_pairwise, rows_that_count
+from .._meta.fitting import fit_on_rows, is_pairwise, rows_that_count, take_rows
+from .._meta.folds import deal_folds
 from .._meta.routing import FitArguments, route_fit_params
-from .._meta.unwrap import final_estimator, unwrap
-from .._meta.wrapper import WrapperMixin, check_order_of_columns
+from .._meta.units import find_units
+from .._meta.unwrap import clone_estimator, final_estimator, unwrap
+from .._meta.wrapper import WrapperMixin, check_order_of_columns, is_fixed
 from .._utils.chunks import input_chunks, stack_chunks
 from .._utils.docs import fill_docstring
-from .._utils.sklearn_compat import HasMethods, Interval
+from .._utils.sklearn_compat import HasMethods, Interval, check_method_params
 from .._utils.validation import (
     atomic_fit,
     check_targets,
@@ -30,7 +32,7 @@ from .._utils.validation import (
     num_rows,
     to_numpy,
 )
-from .._utils.warnings import warn
+from .._utils.warnings import quiet, warn
 from . import _members
 from ._bounds import mix_with_vacuous
 from ._mixin import CredalMixin
@@ -39,6 +41,9 @@ from ._set import CredalSet
 _TREES_PER_MEMBER = 20
 _FEWEST_TREES_PER_MEMBER = 5
 _DISSENT_POWER = 3
+# Members with no more training errors than this share memorise their rows. Fewer rows
+# than these are not worth folds.
+_MEMORISED_ERROR, _FEWEST_ROWS = 0.01, 100
 
 
 def _is_fitted(model: Any) -> bool:
@@ -86,7 +91,9 @@ class CredalEnsembleClassifier(
     classes_ : ndarray of shape (n_classes,)
         The sorted labels.
     aleatoric_, epistemic_ : ndarray of shape (n_samples,)
-        The uncertainty of the training rows, in bits.
+        The uncertainty of the training rows, in bits, to compare that of new rows with.
+        A forest or bagging classifier of 50 members or more scores them out of bag. Any
+        other ensemble that memorises its rows is fitted again in five folds for this.
     %(features)s
 
     Examples
@@ -123,7 +130,7 @@ class CredalEnsembleClassifier(
     def __sklearn_clone__(self) -> Self:
         cloned = super().__sklearn_clone__()
         if isinstance(self.estimator, list | tuple):
-            kept = (m if _is_fitted(m) else clone(m) for m in self.estimator)
+            kept = (m if _is_fitted(m) else clone_estimator(m) for m in self.estimator)
             cloned.estimator = type(self.estimator)(kept)
         return cloned
 
@@ -210,17 +217,62 @@ class CredalEnsembleClassifier(
             )
         for model in self._wrapped():
             check_order_of_columns(model, X)
+        self._fit_members(X, labels, weight, params)
+        label_codes(seen, self.classes_)
+        self.aleatoric_, self.epistemic_ = self._unseen_uncertainty(
+            X, labels, weight, params
+        )
+        return self
+
+    def _fit_members(
+        self, X: Any, y: NDArray, weight: NDArray | None, params: dict[str, Any]
+    ) -> None:
         self.estimators_ = Parallel(n_jobs=self.n_jobs)(
-            delayed(fit_on_rows)(model, X, labels, rows, arguments)
-            for model, rows, arguments in self._plan_fits(labels, weight, params)
+            delayed(fit_on_rows)(model, X, y, rows, arguments)
+            for model, rows, arguments in self._plan_fits(y, weight, params)
         )
         self._dissent_power_ = _DISSENT_POWER
         self._layout_ = self._choose_layout(_FEWEST_TREES_PER_MEMBER)
         self.classes_ = reduce(np.union1d, (m.classes_ for m in self.estimators_))
-        label_codes(seen, self.classes_)
         self._record_columns(X, self.estimators_[0])
-        _, self.aleatoric_, self.epistemic_ = self.predict_uncertainty(X)
-        return self
+
+    def _unseen_uncertainty(
+        self, X: Any, y: NDArray, weight: NDArray | None, params: dict[str, Any]
+    ) -> NDArray:
+        """Return the aleatoric and the epistemic uncertainty of the training rows.
+
+        Members that memorise their rows are far too sure of them. So a row is scored
+        by the members whose bootstrap sample lacks it, or else out of fold.
+        """
+        model, everyone = self.estimators_[0], np.arange(len(y))
+        is_counted = np.ones(len(y), dtype=bool) if weight is None else weight > 0
+        is_fitted_here = not all(map(is_fixed, self.estimators_))
+        if is_fitted_here and len(self.estimators_) == 1 and _members.has_bags(model):
+            rows = everyone if is_pairwise(model) else everyone[is_counted]
+            parts = _members.out_of_bag_votes(model, X, rows)
+            sets = (self._credal_set(self._pool(votes, True)) for votes in parts)
+            found = (np.column_stack(part.uncertainty()[1:]) for part in sets)
+            return stack_chunks(found, len(y)).T
+        values = np.array(self.predict_uncertainty(X)[1:])
+        if not is_fitted_here or len(y) < _FEWEST_ROWS:
+            return values
+        if not self._layout_[1] and np.mean(self.predict(X) != y) > _MEMORISED_ERROR:
+            return values
+        fold = deal_folds(find_units(X, y, params.get("groups")), y, 5)
+        for is_out in fold == np.unique(fold)[:, None]:
+            # A class that the other folds lack lends its rows to them.
+            train = everyone[~is_out | ~np.isin(y, y[~is_out & is_counted])]
+            other = clone_estimator(self)
+            with quiet():
+                other._fit_members(
+                    take_rows(self, X, train, train),
+                    y[train],
+                    None if weight is None else weight[train],
+                    check_method_params(X, params, train),
+                )
+            rows = take_rows(self, X, everyone[is_out], train)
+            values[:, is_out] = other.predict_uncertainty(rows)[1:]
+        return values
 
     def _choose_layout(self, fewest_trees: int) -> tuple[int, bool]:
         """Return the number of members, and whether they are pools of trees."""
@@ -240,8 +292,7 @@ class CredalEnsembleClassifier(
         self, X: Any, with_dissent: bool = False
     ) -> Iterator[_members.Pools]:
         self._check_columns(X)
-        n_pools, are_trees = self._layout_
-        for chunk in input_chunks(X, 8 * n_pools * len(self.classes_)):
+        for chunk in input_chunks(X, 8 * self._layout_[0] * len(self.classes_)):
             votes: Iterator[_members.Vote]
             if len(self.estimators_) == 1:
                 votes = _members.ensemble_votes(*unwrap(self.estimators_[0], chunk))
@@ -249,14 +300,25 @@ class CredalEnsembleClassifier(
                 votes = (
                     _members.vote(m, chunk, self.classes_) for m in self.estimators_
                 )
-            yield _members.pool_votes(
-                votes, n_pools, len(self.classes_), with_dissent and are_trees
-            )
+            yield self._pool(votes, with_dissent)
+
+    def _pool(
+        self, votes: Iterator[_members.Vote], with_dissent: bool
+    ) -> _members.Pools:
+        n_pools, are_trees = self._layout_
+        n_classes = len(self.classes_)
+        return _members.pool_votes(
+            votes, n_pools, n_classes, with_dissent and are_trees
+        )
+
+    def _credal_set(self, pools: _members.Pools) -> CredalSet:
+        envelope = pools.members.min(axis=0), pools.members.max(axis=0)
+        return CredalSet(
+            *mix_with_vacuous(*envelope, pools.dissent**self._dissent_power_)
+        )
 
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
-        for members, _, dissent in self._pooled_chunks(X, with_dissent=True):
-            envelope = members.min(axis=0), members.max(axis=0)
-            yield CredalSet(*mix_with_vacuous(*envelope, dissent**self._dissent_power_))
+        return map(self._credal_set, self._pooled_chunks(X, with_dissent=True))
 
     def predict_proba(self, X: Any) -> NDArray:
         """Predict the mean of the members' probabilities.

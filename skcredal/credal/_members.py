@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import clone
 from sklearn.ensemble import (
     BaggingClassifier,
     ExtraTreesClassifier,
@@ -17,15 +16,19 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
+from .._meta.arguments import resamples
 from .._meta.responses import classifier_proba
-from .._meta.unwrap import final_estimator
+from .._meta.unwrap import clone_estimator, final_estimator, unwrap
+from .._utils.chunks import input_chunks
 from .._utils.numerics import row_max, row_sum
 from .._utils.probabilities import check_probabilities
-from .._utils.validation import label_codes
+from .._utils.validation import label_codes, num_rows
 
 _FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
 # Boosted trees and stacks are left out: their parts are not rival predictions.
 ENSEMBLES = (*_FORESTS, BaggingClassifier, VotingClassifier)
+# With fewer members, those that left a row out agree too often.
+_FEWEST_BAGS = 50
 
 
 class Vote(NamedTuple):
@@ -83,6 +86,39 @@ def ensemble_votes(ensemble: Any, X: Any) -> Iterator[Vote]:
             yield vote(member, X[:, columns], codes)
 
 
+def has_bags(model: Any) -> bool:
+    """Say whether each training row of an ensemble is out of many members' bags."""
+    ensemble = final_estimator(model)
+    is_bagged = getattr(ensemble, "bootstrap", False) and not resamples(model)
+    return is_bagged and len(ensemble.estimators_) >= _FEWEST_BAGS
+
+
+def out_of_bag_votes(model: Any, X: Any, rows: NDArray) -> Iterator[Iterator[Vote]]:
+    """Yield, for each chunk of `X`, votes by members that did not draw the row.
+
+    `rows` are the positions that `model` was fitted on. Only about a third of the
+    members qualify, and fewer votes would scatter more. So as many as there are members
+    are drawn from them, with replacement.
+    """
+    ensemble, rng, start = final_estimator(model), np.random.default_rng(0), 0
+    is_drawn = np.zeros((len(ensemble.estimators_), num_rows(X)), dtype=bool)
+    for drawn, sample in zip(is_drawn, ensemble.estimators_samples_, strict=True):
+        drawn[rows[sample]] = True
+    # A row that every member drew has no better judges.
+    is_drawn[:, is_drawn.all(axis=0)] = False
+    codes = np.arange(len(ensemble.classes_))
+    for chunk in input_chunks(X, 2 * len(is_drawn) * len(codes)):
+        drawn = is_drawn[:, start : (start := start + num_rows(chunk))]
+        proba = np.zeros((*drawn.shape, len(codes)))
+        for own, given in zip(
+            proba, ensemble_votes(*unwrap(model, chunk)), strict=True
+        ):
+            own[:, given.columns] = given.proba
+        places = rng.integers((~drawn).sum(axis=0), size=drawn.shape)
+        picks = np.take_along_axis(np.argsort(drawn, axis=0, kind="stable"), places, 0)
+        yield (Vote(proba[pick, np.arange(len(pick))], codes) for pick in picks)
+
+
 class Pools(NamedTuple):
     """Votes averaged into pools."""
 
@@ -122,7 +158,7 @@ def pool_votes(
 
 def reseed(estimator: Any, rng: np.random.RandomState, *, keep_seeds: bool) -> Any:
     """Return a clone whose `random_state` parameters come from `rng`."""
-    model = clone(estimator)
+    model = clone_estimator(estimator)
     seeds = {
         name: rng.randint(2**31 - 1)
         for name, value in sorted(model.get_params().items())

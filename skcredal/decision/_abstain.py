@@ -335,12 +335,14 @@ class AbstainingClassifier(_online.OnlineDecision):
         is_answered = uncertainty <= in_force
         if self.max_risk is None:
             rate = 0.1 if self.coverage is None else 1 - self.coverage
-            excess = ~is_answered - rate
+            excess, n_delays = ~is_answered - rate, 2
         else:
-            rate, excess = self.max_risk, is_answered * (is_wrong - self.max_risk)
+            # Only answers pay errors back, and slowly, so it pays to react sooner.
+            rate, n_delays = self.max_risk, 1
+            excess = is_answered * (is_wrong - rate)
         place = stratum, is_wrong + 2 * self._is_rare_[predicted]
         tracker, owed = _online.observe(
-            tracker, uncertainty, place, excess, rate, delay
+            tracker, uncertainty, place, excess, rate, delay, n_delays
         )
         # Each bin of the histogram stands in for its rows.
         stratum, kind, index = bins = np.nonzero(tracker["counts"] > 1e-6)

@@ -11,12 +11,12 @@ from typing import Any, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import indexable
 
 from .._meta.source import ScoreClassifier
-from .._meta.unwrap import final_estimator, nested_estimators, unwrap
+from .._meta.unwrap import clone_estimator, final_estimator, nested_estimators, unwrap
 from .._meta.wrapper import WrapperMixin
 from .._utils.sklearn_compat import safe_indexing
 from .._utils.table import MIN_ROWS
@@ -29,10 +29,9 @@ from .._utils.validation import (
     to_numpy,
 )
 
-# The horizon spans so many of the mistakes that the target allows, so that chance
-# hardly moves the level, plus so many times the rows that await their labels, so that
-# a correction is seen before the next one is made.
-_HORIZON_MISTAKES, _HORIZON_DELAYS = 20, 2
+# The horizon spans at least so many of the mistakes that the target allows, so that
+# chance hardly moves the level.
+_HORIZON_MISTAKES = 20
 # Good periods earn credit for at most the mistakes that the target allows in so many
 # rows, and it is spent at no more than this many times the target's rate.
 _MOST_CREDIT, MOST_RATE = 5000, 2
@@ -122,12 +121,14 @@ def observe(
     excess: NDArray,
     rate: float,
     delay: int,
+    n_delays: int = 2,
 ) -> tuple[Tracker, NDArray]:
     """Take in a batch. Also return the mistakes a row that each cell must pay back.
 
     `scores` and `place` are as in `start_tracker`. They start with one entry for each
     row, whose `excess` is its mistake, 0 or 1, less what the target allows it. The
-    target is `rate` mistakes a row.
+    target is `rate` mistakes a row. The horizon grows by `n_delays` times the rows that
+    await their labels: with 2, a correction is seen before the next one is made.
     """
     shape, n_rows = tracker["counts"].shape[:2], len(excess)
     batch = _histogram(tracker["edges"], scores, place, 1, shape)
@@ -135,7 +136,7 @@ def observe(
     sizes, n_seen = tracker["sizes"] + n_new, tracker["n_seen"] + n_rows
     # Each cell counts time in its own rows, so a rare one keeps enough of them.
     n_waiting = delay * sizes / (tracker["n_fitted"] + n_seen) + n_new
-    horizon = _HORIZON_MISTAKES / max(rate, 1e-3) + _HORIZON_DELAYS * n_waiting
+    horizon = _HORIZON_MISTAKES / max(rate, 1e-3) + n_delays * n_waiting
     recent = tracker["counts"].sum(axis=(1, 2))
     kept = ((horizon - n_new) / np.maximum(recent, horizon - n_new)).astype(np.float32)
     excess = tracker["excess"] + np.bincount(place[0][:n_rows], excess, shape[0])
@@ -249,7 +250,7 @@ class OnlineDecision(WrapperMixin, ClassifierMixin, BaseEstimator):
             The updated estimator.
         """
         if not hasattr(self, "classes_"):
-            first = clone(self)
+            first = clone_estimator(self)
             first.classes = classes if self.classes is None else self.classes
             fitted = vars(first.fit(X, y))
             vars(self).update({k: v for k, v in fitted.items() if k.endswith("_")})

@@ -22,7 +22,9 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from skcredal import CredalEnsembleClassifier, CredalSet
+from skcredal._utils.warnings import quiet
 from tests.estimators import logistic
+from tests.scores import make_logits
 
 X, CODES = load_iris(return_X_y=True)
 Y = np.array(["c", "a", "b"])[CODES]
@@ -58,7 +60,29 @@ def test_prediction_is_the_ensembles_own(ensemble, frozen):
     assert_allclose(model.predict_proba(frame), fitted.predict_proba(frame), atol=1e-12)
     assert model.predict_credal_set(frame).contains(fitted.predict_proba(frame)).all()
     assert model.epistemic_.max() > 0
-    assert_allclose(model.epistemic_, -model.score_samples(frame))
+    if frozen:
+        assert_allclose(model.epistemic_, -model.score_samples(frame))
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        RandomForestClassifier(80),
+        ExtraTreesClassifier(15),
+        make_pipeline(StandardScaler(), BaggingClassifier(KNeighborsClassifier(1), 60)),
+        GaussianNB(),
+    ],
+)
+def test_training_rows_are_as_uncertain_as_new_ones(base):
+    rows, y = make_logits(1200)
+    weight = 1.0 * (np.arange(600) % 10 > 0)
+    with quiet():
+        model = CredalEnsembleClassifier(base, random_state=0).fit(
+            rows[:600], y[:600], weight
+        )
+    new = model.predict_uncertainty(rows[600:])
+    assert model.aleatoric_.mean() == pytest.approx(new.aleatoric.mean(), rel=0.2)
+    assert model.epistemic_.mean() == pytest.approx(new.epistemic.mean(), rel=0.2)
 
 
 def test_forests_take_missing_values_and_sparse_rows():

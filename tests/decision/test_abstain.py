@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.frozen import FrozenEstimator
@@ -123,3 +124,18 @@ def test_through_a_pipeline_and_a_search():
 def test_refused(options, message):
     with pytest.raises(ValueError, match=message):
         AbstainingClassifier(logistic(), **options).fit(X, Y)
+
+
+def test_bare_scores_abstain_as_their_classifier_does():
+    head = FrozenEstimator(logistic().fit(*make_logits(seed=2)))
+    names, proba = np.array(["ant", "bee", "cat"]), head.predict_proba(X)
+    expected = AbstainingClassifier(head, max_risk=0.15).fit(X, Y).predict_abstain(X)
+    frame = pd.DataFrame(proba, columns=names)
+    for kind, scores, later in [
+        ("probabilities", proba, proba),
+        ("logits", np.log(proba), np.log(proba)),
+        ("probabilities", frame[names[[1, 2, 0]]], frame[names[::-1]]),
+    ]:
+        model = AbstainingClassifier(kind, max_risk=0.15).fit(scores, names[Y])
+        assert_array_equal(model.predict_abstain(later), expected)
+        assert_array_equal(model.predict(later), names[head.predict(X)])

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn import config_context
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -283,3 +284,64 @@ def test_copies_of_rows_do_not_flatter_a_forest():
     rows = np.random.default_rng(0).permutation(1200) // 2
     model = ConformalClassifier(RandomForestClassifier(15, random_state=0), cv=3)
     assert covered(model.fit(X[rows], Y[rows]), X_NEW, Y_NEW).mean() > 0.87
+
+
+def test_customers_without_groups_get_their_coverage():
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(1800) // 6
+    visits = np.c_[X[rows], rng.normal(size=1800)]
+    model = ConformalClassifier(RandomForestClassifier(15, random_state=0), cv=3)
+    new = np.c_[X_NEW, rng.normal(size=4000)]
+    assert covered(model.fit(visits, Y[rows]), new, Y_NEW).mean() > 0.87
+
+
+def test_a_dropped_column_breaks_no_tie():
+    frame = pd.DataFrame(X).add_prefix("x").assign(sex="f")
+    kept = make_column_transformer(("drop", ["sex"]), remainder="passthrough")
+    base = make_pipeline(kept, KNeighborsClassifier(1)).fit(frame[:200], Y[:200])
+    model = ConformalClassifier(FrozenEstimator(base)).fit(frame[200:], Y[200:])
+    sets = model.predict_set(frame)
+    assert set(sets.sum(axis=1)) == {1, 5}
+    assert_array_equal(model.predict_set(frame.assign(sex="m")), sets)
+
+
+@given(st.integers(0, 999), st.sampled_from([0.7, 0.9]))
+def test_adaptive_sets_follow_the_definition(seed, coverage):
+    logits, y = draw(99, seed)
+    proba, new = softmax(logits, axis=1), softmax(X, axis=1)
+
+    def mass_before(p):
+        return (p[:, None, :] * (p[:, None, :] > p[:, :, None])).sum(axis=2)
+
+    total = np.sort(mass_before(proba)[np.arange(99), y])[round(100 * coverage) - 1]
+    model = ConformalClassifier(
+        "logits", coverage=coverage, conformity_score="aps", classes=range(5)
+    )
+    assert_array_equal(model.fit(logits, y).predict_set(X), mass_before(new) <= total)
+
+
+def test_adaptive_sets_are_mapies_at_the_rate_asked_for():
+    mapie = pytest.importorskip("mapie.classification")
+    peer = mapie.SplitConformalClassifier(
+        FROZEN.estimator, conformity_score="aps", random_state=0
+    )
+    theirs = peer.conformalize(*draw(2000, 5)).predict_set(X_NEW)[1][..., 0]
+    model = ConformalClassifier(FROZEN, conformity_score="aps").fit(*draw(2000, 5))
+    assert (model.predict_set(X_NEW) <= theirs).all()
+    assert covered(model, X_NEW, Y_NEW).mean() == pytest.approx(0.9, abs=0.02)
+    # MAPIE covers more than it is asked to. At its rate, the sets are the same.
+    model.set_params(coverage=theirs[np.arange(4000), Y_NEW].mean()).fit(X_NEW, Y_NEW)
+    assert np.mean(model.predict_set(X_NEW) == theirs) > 0.995
+
+
+def test_adaptive_sets_cover_hard_rows_better():
+    rng = np.random.default_rng(0)
+    is_hard = rng.random(8000) < 0.2
+    logits = rng.normal(size=(8000, 30)) * np.where(is_hard, 1, 3)[:, None]
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    shares = []
+    for score in ("lac", "aps"):
+        model = ConformalClassifier("logits", conformity_score=score)
+        hit = covered(model.fit(logits[:4000], y[:4000]), logits[4000:], y[4000:])
+        shares.append(hit[is_hard[4000:]].mean())
+    assert shares[0] + 0.03 < shares[1]
