@@ -64,7 +64,7 @@ class Population(NamedTuple):
         return FrozenEstimator(ReadsProbabilities().fit(self.X))
 
     def draw(self, n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """Draw with replacement; serial numbers tell repeated draws from copies."""
+        """Draw with replacement. `fit` is told by groups that repeats are no copies."""
         rng = np.random.default_rng(seed)
         rows = rng.integers(len(self.y), size=n_rows)
         serial = len(self.y) * (seed + 1) + np.arange(n_rows)
@@ -142,7 +142,7 @@ def frozen_sets(head: Any, coverage: float, *rows: np.ndarray) -> list[tuple]:
     X, y, X_new, y_new = rows
     sets = [
         sc.ConformalClassifier(head, coverage=coverage, allow_empty=allow_empty)
-        .fit(X, y)
+        .fit(X, y, groups=X[:, 0])
         .predict_set(X_new)
         for allow_empty in (False, True)
     ]
@@ -191,6 +191,51 @@ def conformal_frozen(options: Options) -> str:
     return table("Frozen models: coverage and mean set size", header, rows)
 
 
+def adaptive_sets(options: Options) -> str:
+    """Compare the scores, and segments by difficulty, on the least confident fifth."""
+    cases = {"simulated, 10 trees": scored("simulated", "10 trees")}
+    if not options.quick:
+        cases = {
+            "CIFAR-100, ResNet": saved("logits_cifar100_resnet50"),
+            "CIFAR-100, DenseNet": saved("probs_cifar100_densenet_bc_100"),
+            "wine quality, forest": scored("wine_quality", "forest"),
+        }
+    rows = []
+    for name, pool in cases.items():
+        top, outcomes = pool.proba.max(axis=1), []
+        fifth = np.digitize(top, np.quantile(top, [0.2, 0.4, 0.6, 0.8]))
+        for seed in range(2 if options.quick else 20):
+            old, new = np.split(
+                np.random.default_rng(seed).permutation(len(top)), [2000]
+            )
+            masks = [
+                sc.ConformalClassifier("probabilities", **choice)
+                .fit(X[old], pool.y[old])
+                .predict_set(X[new])
+                for X, choice in [
+                    (pool.proba, {}),
+                    (pool.proba, {"conformity_score": "aps"}),
+                    (np.c_[fifth, pool.proba], {"by": 0}),
+                ]
+            ]
+            peer = SplitConformalClassifier(
+                pool.head.estimator, conformity_score="aps", random_state=seed
+            ).conformalize(pool.X[old], pool.y[old])
+            masks.append(peer.predict_set(pool.X[new])[1][..., 0])
+            is_hard, y = fifth[new] == 0, pool.y[new]
+            outcomes.append(
+                [
+                    (*coverage_and_size(m, y), covered(m, y)[is_hard].mean())
+                    for m in masks
+                ]
+            )
+        means = np.mean(outcomes, axis=0)
+        rows.append([name, *(f"{c:.1%} ({h:.1%}), {s:.2f}" for c, s, h in means)])
+    header = ["scores", '"lac"', '"aps"', "by the fifth", 'MAPIE\'s "aps"']
+    title = "At 90%: coverage (of the least confident fifth), and mean set size"
+    return table(title, header, rows)
+
+
 def rare_populations(options: Options) -> dict[str, Population]:
     cases = {"simulated": simulated(-6)}
     if not options.quick:
@@ -205,7 +250,8 @@ def conformal_by_class(options: Options) -> str:
         for by_class in (False, True):
             model, outcomes = sc.ConformalClassifier(pool.head, by_class=by_class), []
             for seed in range(5 if options.quick else 200):
-                sets = model.fit(*pool.draw(3000, seed)).predict_set(pool.X)
+                X, y = pool.draw(3000, seed)
+                sets = model.fit(X, y, groups=X[:, 0]).predict_set(pool.X)
                 hits = np.bincount(pool.y, covered(sets, pool.y))
                 outcomes.append([*hits / np.bincount(pool.y), sets.sum(axis=1).mean()])
             common, rare, size = np.mean(outcomes, axis=0)
@@ -256,7 +302,7 @@ def error_rate(is_wrong: np.ndarray, answered: np.ndarray) -> float:
 
 def abstainer(pool: Population, **options: Any) -> Callable[..., np.ndarray]:
     model, everyone = sc.AbstainingClassifier(pool.head, **options), pool.X
-    return lambda X, y: ~model.fit(X, y).predict_abstain(everyone)
+    return lambda X, y: ~model.fit(X, y, groups=X[:, 0]).predict_abstain(everyone)
 
 
 def mapie_abstainer(
@@ -433,6 +479,7 @@ def bank_marketing() -> str:
 def run(options: Options) -> Iterator[str]:
     yield conformal_frozen(options)
     yield conformal_by_class(options)
+    yield adaptive_sets(options)
     yield bounded_risk(options)
     yield risk_by_class(options)
     yield from fitted_here(options)
