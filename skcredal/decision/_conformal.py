@@ -262,7 +262,9 @@ class ConformalClassifier(_online.OnlineDecision):
         held = hold_out(self, rows, y, weight, params, point_prediction, **options)
         self.estimator_, self.classes_ = held.model, np.asarray(held.model.classes_)
         if columns is not None:
-            scores = make_column_transformer(("passthrough", columns)).fit(X)
+            scores = make_column_transformer(
+                ("passthrough", columns), verbose_feature_names_out=False
+            ).fit(X)
             self.estimator_ = make_pipeline(scores, held.model)
             self._record_columns(X)
         self._check_delay()
@@ -270,7 +272,7 @@ class ConformalClassifier(_online.OnlineDecision):
         if held.has_folds and not _online.is_online_model(self._online_parts()[-1]):
             self.estimators_ = [fold.model for fold in held.folds]
             if is_pairwise(held.model):
-                self._kernel_columns_ = [fold.train for fold in held.folds]
+                self._kernel_columns_: list[Any] = [fold.train for fold in held.folds]
         return held
 
     def _fit_segments(self, X: Any, weight: NDArray | None) -> int:

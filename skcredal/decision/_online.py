@@ -253,11 +253,9 @@ class OnlineDecision(WrapperMixin, ClassifierMixin, BaseEstimator):
             first = clone_estimator(self)
             first.classes = classes if self.classes is None else self.classes
             fitted = vars(first.fit(X, y))
-            vars(self).update({k: v for k, v in fitted.items() if k.endswith("_")})
+            self.__dict__.update({k: v for k, v in fitted.items() if k.endswith("_")})
             return self
-        if classes is not None and not np.array_equal(
-            np.unique(classes), self.classes_
-        ):
+        if classes is not None and set(check_labels(classes)) != set(self.classes_):
             raise ValueError(
                 f"classes={describe_classes(classes)} differs from those of the fit, "
                 f"{describe_classes(self.classes_)}. Leave it out, or fit anew."
