@@ -123,7 +123,8 @@ def find_alarms(
     def fit(start: int, stop: int) -> _Fit:
         return _recalibrate(*(np.concatenate(p[start:stop], axis=-1) for p in parts))
 
-    results, changes, past_df, past_effect = [], np.zeros(len(periods)), 0.0, 0.0
+    results: list[tuple[float, bool]] = []
+    changes, past_df, past_effect = np.zeros(len(periods)), 0.0, 0.0
     for t in range(len(periods)):
         own = fit(t, t + 1)
         past_df, past_effect = past_df + own.df, past_effect + own.df * own.effect
@@ -132,24 +133,27 @@ def find_alarms(
         # These levels sum to the rate over all windows and any number of periods.
         level = 1 - _FALSE_ALARM_RATE / ((t + 1) * (t + 2) * n_windows)
         shown, is_alarm = own, False
-        for length in 2 ** np.arange(n_windows):
+        for length in [1 << power for power in range(n_windows)]:
             # A long window moves in steps of a quarter, which bounds the total work.
             stop = t + 1 - (t + 1) % max(length // 4, 1)
             window = fit(start := max(stop - length, 0), stop)
+            # The critical value of an F test, scaled by the design effect.
             df = max(past_df, window.df)
             effect = max(1, window.effect, past_effect / max(past_df, 1))
             if effect > _RELATED and not groups:
                 # Related rows may reach across runs, so only periods count in full.
                 df = min(df, t + 1)
-            radius = effect * fdtri(n_coef, df, level) if df else np.inf
+            critical = effect * fdtri(n_coef, df, level) if df else np.inf
             if (n_changes := t - (start > 0)) and not groups:
                 # Changes between periods show related rows in any order of the file.
                 # That at the window's start is left out: it may be the break itself.
                 between = max((changes.sum() - changes[start]) / n_changes, 1)
                 alone = between * fdtri(n_coef, n_changes, level)
-                radius = min(alone, max(radius, between * fdtri(n_coef, 1e6, level)))
+                critical = min(
+                    alone, max(critical, between * fdtri(n_coef, 1e6, level))
+                )
             distance, allowed = np.sqrt([window.deviance, 2 * tolerance * window.loss])
-            if is_alarm := distance - np.sqrt(n_coef * radius) > allowed:
+            if is_alarm := distance - np.sqrt(n_coef * critical) > allowed:
                 shown = window
             # Once the latest rows are clearly fine, older ones no longer matter.
             if is_alarm or distance + np.sqrt(n_coef) < allowed:

@@ -7,26 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
-from scipy.optimize import nnls
-from scipy.special import fdtrc
 from scipy.stats import rankdata
 from sklearn.utils import check_random_state
 
 from .._meta.hashing import hash_rows
 from .._meta.units import find_units
-from .._utils.mixture import mixture_weights
 from .._utils.numerics import round_off_noise
 from .._utils.probabilities import as_score_matrix, check_probabilities, normalize_rows
 from .._utils.validation import describe_classes
 from .._utils.warnings import warn
 from ..metrics._inputs import (
+    Predictions,
     as_text,
     order_columns,
     read_columns,
     score_names,
 )
+from ._mixture import N_DRAWS, Mixture, count_pairs, flip_signs, joint_pvalue
 
-_N_DRAWS = 1999
 # A sample's units are dealt to at most so many blocks, which are independent too.
 _MOST_BLOCKS = 250
 # The rows that favour one class are binned by confidence. A bin should hold about so
@@ -34,7 +32,6 @@ _MOST_BLOCKS = 250
 _ROWS_PER_BIN = 15
 _MOST_BINS = 5
 _MOST_CLASSES = 2000
-_N_EM_STEPS = 50
 
 
 class ShiftTest(NamedTuple):
@@ -116,6 +113,59 @@ def shift_test(
     >>> result.pvalue < 0.05 < result.pvalue_beyond_prior, result.prior.round(1)
     (True, array([0.2, 0.8]))
     """
+    data, new, shown = _read_samples(y_reference, proba_reference, proba_new, labels)
+    old, n_classes = data.proba, len(data.classes)
+    is_known = np.bincount(data.y, minlength=n_classes) > 0
+    if not is_known.all():
+        warn(
+            "y_reference lacks the classes "
+            f"{describe_classes(data.classes[~is_known])}, so their prior is 0, "
+            "and new rows of theirs count as a shift beyond the prior. Add rows."
+        )
+
+    pooled = np.vstack([old, new])
+    bins, confidence = _bin_rows(pooled, min(len(old), len(new)))
+    n_bins, (old_bins, new_bins) = len(confidence), np.split(bins, [len(old)])
+    if n_bins <= is_known.sum():
+        warn(
+            "These probabilities take so few values that a new prior explains almost "
+            "any change, so pvalue_beyond_prior says little. Use finer scores."
+        )
+    mass = sparse.csr_array((np.ones(len(bins)), (bins, np.arange(len(bins))))) @ pooled
+    y = np.unique(data.y, return_inverse=True)[1]
+    mixture = Mixture(y, old_bins, new_bins, mass.T[is_known] + 1e-9, confidence)
+    prior, beyond = np.zeros(n_classes), mixture.pvalue()
+    prior[is_known] = mixture.prior
+
+    in_labels = data.with_units(y_reference, groups_reference).unit
+    in_scores = _find_units(old, new, old_bins, groups_reference)
+    old_unit = min(in_labels, in_scores, key=np.max)
+    units = old_unit, _find_units(new, old, new_bins, groups_new)
+    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
+    sizes, share = np.bincount(bins), len(new) / len(bins)
+    if all(unit.max() + 1 == len(unit) for unit in units):
+        # These are the counts that shuffling the rows between the samples would give.
+        drawn = rng.multivariate_hypergeometric(sizes, len(new), size=N_DRAWS)
+        excess = np.vstack([np.bincount(new_bins, None, n_bins), drawn]) - sizes * share
+    else:
+        blocks = [rng.permutation(u.max() + 1)[u] % _MOST_BLOCKS for u in units]
+        before = count_pairs(blocks[0], old_bins, n_bins)
+        after = count_pairs(blocks[1], new_bins, n_bins)
+        terms = np.vstack([-share * before, (1 - share) * after])
+        excess = flip_signs(terms - np.outer(terms.sum(axis=1), sizes / len(bins)), rng)
+        beyond = max(beyond, mixture.block_pvalue(blocks[0], after, rng))
+    pvalue = _moved_pvalue(excess, sizes, mass, confidence)
+    # Scores that have not moved cannot have moved beyond the prior.
+    return ShiftTest(pvalue, max(pvalue, beyond), prior[shown])
+
+
+def _read_samples(
+    y_reference: Any, proba_reference: Any, proba_new: Any, labels: Any
+) -> tuple[Predictions, NDArray, Any]:
+    """Return the reference and the new probabilities, with the same columns.
+
+    The third result puts the classes in the order in which the user has them.
+    """
     old = check_probabilities(proba_reference, "proba_reference")
     new = check_probabilities(proba_new, "proba_new")
     n_classes = old.shape[1]
@@ -129,16 +179,9 @@ def shift_test(
             f"shift_test takes at most {_MOST_CLASSES} classes, got {n_classes}. Merge "
             "related classes by adding their probabilities."
         )
-    data = read_columns(
-        y_reference,
-        old,
-        labels,
-        None,
-        proba_reference,
-        "proba_reference",
-        "y_reference",
-    ).with_units(y_reference, groups_reference)
-    y, classes = data.y, data.classes
+    called = "proba_reference", "y_reference"
+    data = read_columns(y_reference, old, labels, None, proba_reference, *called)
+    classes = data.classes
     # New columns are matched to the reference's by name, and else by position.
     names, new_names = score_names(proba_reference), score_names(proba_new)
     column = order_columns(np.arange(n_classes)[None], names, classes)[0]
@@ -147,66 +190,8 @@ def shift_test(
         new = order_columns(new, new_names, classes)
     else:
         new = order_columns(new, new_names, names)[:, column]
-    old = old[:, column]
-    is_known = np.bincount(y, minlength=n_classes) > 0
-    if not is_known.all():
-        warn(
-            "y_reference lacks the classes "
-            f"{describe_classes(classes[~is_known])}, so their prior is 0, "
-            "and new rows of theirs count as a shift beyond the prior. Add rows."
-        )
-
-    pooled = np.vstack([old, new])
-    bins, confidence = _bin_rows(pooled, min(len(old), len(new)))
-    n_bins, (old_bins, new_bins) = len(confidence), np.split(bins, [len(old)])
-    if n_bins <= is_known.sum():
-        warn(
-            "These probabilities take so few values that a new prior explains almost "
-            "any change, so pvalue_beyond_prior says little. Use finer scores."
-        )
-    prior, y = np.zeros(n_classes), (np.cumsum(is_known) - 1)[y]
-    table, new_counts = _count(y, old_bins, n_bins), np.bincount(new_bins, None, n_bins)
-    mass = sparse.csr_array((np.ones(len(bins)), (bins, np.arange(len(bins))))) @ pooled
-    prior[is_known], shares = _fit_mixture(table, mass.T[is_known] + 1e-9, new_counts)
-    mixture = _Mixture(table, new_counts, prior[is_known], shares, confidence)
-    beyond = mixture.pvalue()
-
-    rng = np.random.default_rng(check_random_state(random_state).randint(2**31 - 1))
-    sizes, share = np.bincount(bins), len(new) / len(bins)
-    in_scores = _find_units(old, new, old_bins, groups_reference)
-    units = (
-        min(data.unit, in_scores, key=np.max),
-        _find_units(new, old, new_bins, groups_new),
-    )
-    if all(unit.max() + 1 == len(unit) for unit in units):
-        # These are the counts that shuffling the rows between the samples would give.
-        drawn = rng.multivariate_hypergeometric(sizes, len(new), size=_N_DRAWS)
-        excess = np.vstack([new_counts, drawn]) - sizes * share
-    else:
-        old_block, new_block = (
-            rng.permutation(u.max() + 1)[u] % _MOST_BLOCKS for u in units
-        )
-        new_blocks = _count(new_block, new_bins, n_bins)
-        terms = np.vstack(
-            [-share * _count(old_block, old_bins, n_bins), (1 - share) * new_blocks]
-        )
-        excess = _flip_signs(
-            terms - np.outer(terms.sum(axis=1), sizes / len(bins)), rng
-        )
-        beyond = max(
-            beyond, mixture.block_pvalue(y, old_bins, old_block, new_blocks, rng)
-        )
-    pvalue = _moved_pvalue(excess, sizes, mass, confidence)
-    if labels is None and len(names) > 1:
-        prior = prior[np.argsort(column)]
-    # Scores that have not moved cannot have moved beyond the prior.
-    return ShiftTest(pvalue, max(pvalue, beyond), prior)
-
-
-def _count(rows: NDArray, columns: NDArray, width: int, weight: Any = None) -> NDArray:
-    """Cross-tabulate two arrays of codes, the second of which stay below `width`."""
-    size = (rows.max() + 1) * width
-    return np.bincount(rows * width + columns, weight, size).reshape(-1, width)
+    shown = np.argsort(column) if labels is None and len(names) > 1 else slice(None)
+    return data._replace(proba=old[:, column]), new, shown
 
 
 def _to_digits(values: NDArray, digits: int, base: float) -> NDArray:
@@ -281,21 +266,6 @@ def _bin_rows(proba: NDArray, n_smaller: int) -> tuple[NDArray, NDArray]:
     return bins, np.bincount(bins, rank - 0.5) / np.bincount(bins)
 
 
-def _flip_signs(terms: NDArray, rng: np.random.Generator) -> NDArray:
-    """Return the sum of the rows of `terms`, and below it sums under random signs."""
-    signs = rng.choice([-1.0, 1.0], (_N_DRAWS + 1, len(terms)))
-    signs[0] = 1
-    return signs @ terms
-
-
-def _joint_pvalue(*squares: NDArray) -> float:
-    """Test by the largest of some statistics, each the real value and then draws."""
-    statistics = np.sqrt(squares)
-    statistics -= statistics.mean(axis=1, keepdims=True)
-    largest = (statistics / (statistics.std(axis=1, keepdims=True) + 1e-6)).max(axis=0)
-    return float(np.mean(largest >= largest[0] - 1e-6))
-
-
 def _moved_pvalue(
     excess: NDArray, sizes: NDArray, mass: NDArray, confidence: NDArray
 ) -> float:
@@ -307,90 +277,4 @@ def _moved_pvalue(
     means = mass / sizes[:, None] - mass.sum(axis=0) / sizes.sum()
     means /= np.sqrt(sizes @ means**2) + 1e-9
     in_means = ((excess @ means) ** 2).sum(axis=1)
-    return _joint_pvalue(excess**2 @ (1 / sizes), in_means, (excess @ confidence) ** 2)
-
-
-def _fit_mixture(
-    table: NDArray, implied: NDArray, new_counts: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Return the new prior, and each class's bin shares given both samples.
-
-    `table` counts the reference rows by class and bin, and `implied` is that table as
-    the probabilities expect it. The prior is fitted first. Fitted together with the
-    shares, a class of few reference rows would take over all unexplained new rows.
-    """
-    # One pseudo-row a class, spread as its probability is, leaves no bin impossible.
-    shares = table + implied / implied.sum(axis=1, keepdims=True)
-    shares /= shares.sum(axis=1, keepdims=True)
-    source = table.sum(axis=1) / table.sum()
-    prior = mixture_weights(shares.T, new_counts / new_counts.sum(), 1e-8 * source)[0]
-    for _ in range(_N_EM_STEPS):
-        imputed = shares * prior[:, None]
-        shares = table + imputed * (new_counts / (imputed.sum(axis=0) + 1e-300))
-        shares /= shares.sum(axis=1, keepdims=True)
-    return prior, shares
-
-
-class _Mixture:
-    """The mixture of the reference classes' bins that is closest to the new counts.
-
-    The arguments are those of `_fit_mixture`, its results, and each bin's mean rank.
-    The variance allows for the noise of both samples. Taking it from the pooled shares,
-    as Pearson's test does, keeps the test's size when a class has few reference rows.
-    """
-
-    def __init__(
-        self,
-        table: NDArray,
-        new_counts: NDArray,
-        prior: NDArray,
-        shares: NDArray,
-        confidence: NDArray,
-    ) -> None:
-        self.sizes, self.shares, n_new = table.sum(axis=1), shares, new_counts.sum()
-        noise = prior**2 / self.sizes
-        self.scale = np.sqrt((prior / n_new + noise) @ shares + 1e-30)
-        # As in Welch's test, a variance that rests on few rows widens the tails.
-        self.n_rows = (noise.sum() + 1 / n_new) ** 2 / (noise**2 / self.sizes).sum()
-        components = (table / self.sizes[:, None] / self.scale).T
-        target = new_counts / n_new / self.scale
-        self.weights = nnls(components, target, maxiter=30 * len(table))[0]
-        self.residual = target - components @ self.weights
-        # A class that the fit holds at 0 uses up no degree of freedom.
-        self.basis = np.linalg.qr(components[:, self.weights > 0])[0]
-        # A fall in confidence is spread over all classes, and a sum would dilute it.
-        self.direction = self._unexplained(confidence * self.scale)
-
-    def _unexplained(self, values: NDArray) -> NDArray:
-        return values - values @ self.basis @ self.basis.T
-
-    def pvalue(self) -> float:
-        """Test the residual by its length and its direction, for independent rows."""
-        n_free = len(self.residual) - self.basis.shape[1]
-        if n_free == 0:
-            return 1.0
-        pvalue = fdtrc(n_free, self.n_rows, self.residual @ self.residual / n_free)
-        if n_free > 1 and (length := np.linalg.norm(self.direction)) > 1e-12:
-            along = (self.direction @ self.residual / length) ** 2
-            pvalue = 2 * min(pvalue, fdtrc(1, self.n_rows, along))
-        return float(min(pvalue, 1))
-
-    def block_pvalue(
-        self,
-        y: NDArray,
-        bins: NDArray,
-        block: NDArray,
-        new: NDArray,
-        rng: np.random.Generator,
-    ) -> float:
-        """Test the residual as a sum of one term a block, whose signs are flipped.
-
-        `y`, `bins` and `block` are those of each reference row, and `new` counts each
-        new block's rows in each bin.
-        """
-        weight = (self.weights / self.sizes)[y]
-        old = _count(block, y, len(self.sizes), weight) @ self.shares
-        old -= _count(block, bins, len(self.scale), weight)
-        new = (new - np.outer(new.sum(axis=1), self.weights @ self.shares)) / new.sum()
-        drawn = _flip_signs(self._unexplained(np.vstack([old, new]) / self.scale), rng)
-        return _joint_pvalue((drawn**2).sum(axis=1), (drawn @ self.direction) ** 2)
+    return joint_pvalue(excess**2 @ (1 / sizes), in_means, (excess @ confidence) ** 2)
