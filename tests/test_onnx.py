@@ -32,7 +32,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
-from sklearn.multiclass import OneVsOneClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
@@ -142,6 +142,7 @@ def as_array(frame):
     ensemble.ExtraTreesClassifier(5, random_state=0),
     ensemble.HistGradientBoostingClassifier(max_iter=4),
     ensemble.BaggingClassifier(n_estimators=3, max_features=0.6, random_state=0),
+    OneVsRestClassifier(ensemble.RandomForestClassifier(3, random_state=0)),
     ensemble.VotingClassifier(
         [("a", lightgbm()), ("b", "drop"), ("c", xgboost())],
         voting="soft",
@@ -233,7 +234,9 @@ def test_sums_of_leaves_keep_float64(trees):
     linear_model.RidgeClassifier(),
     QuadraticDiscriminantAnalysis(),
     OneVsOneClassifier(LogisticRegression()),
-    GridSearchCV(make_pipeline(StandardScaler(), SVC()), {"svc__C": [1]}, cv=2),
+    GridSearchCV(
+        make_pipeline(StandardScaler(), SVC(probability=True)), {"svc__C": [1]}, cv=2
+    ),
     make_sampling_pipeline(SMOTE(), LogisticRegression()),
     ensemble.StackingClassifier([("a", lightgbm()), ("b", LinearSVC())], cv=2),
     CalibratedClassifierCV(xgboost(), cv=2),
@@ -253,6 +256,8 @@ def test_scores_of_other_classifiers(model, n_classes, dtype):
     preprocessing.FunctionTransformer(np.abs),
     VarianceThreshold(0.9),
     make_pipeline(SimpleImputer(), preprocessing.KBinsDiscretizer(3)),
+    make_pipeline(SimpleImputer(), preprocessing.PolynomialFeatures(3)),
+    make_pipeline(SimpleImputer(), preprocessing.Binarizer()),
 )
 def test_numeric_transformers_keep_every_bit(model, n_classes, dtype):
     """XGBoost splits at values of training rows, which `to_onnx` checks."""
@@ -260,7 +265,7 @@ def test_numeric_transformers_keep_every_bit(model, n_classes, dtype):
     assert_exports(model, [*NUMBERS, "gap"], n_classes, dtype, atol=1e-6)
 
 
-@each(PCA(2), preprocessing.PowerTransformer(), preprocessing.PolynomialFeatures())
+@each(PCA(2), preprocessing.PowerTransformer())
 def test_transformers_of_skl2onnx(model, n_classes, dtype):
     model = make_pipeline(StandardScaler(), model, LogisticRegression())
     assert_exports(model, NUMBERS, n_classes, dtype)

@@ -95,11 +95,10 @@ def _lightgbm_tree(
         np.where(child < 0, len(feature) + ~child, child)
         for child in (read("left_child"), read("right_child"))
     )
-    return Tree(
-        *map(with_leaves, (left, right, feature, threshold, nan_goes_left)),
-        value=np.r_[np.zeros(len(feature)), leaves][:, None],
-        members={node: sets[int(threshold[node])] for node in np.flatnonzero(is_set)},
-    )
+    splits = map(with_leaves, (left, right, feature, threshold, nan_goes_left))
+    value = np.r_[np.zeros(len(feature)), leaves][:, None]
+    members = {int(node): sets[int(threshold[node])] for node in np.flatnonzero(is_set)}
+    return Tree._make([*splits, value, 0, members])
 
 
 @converts("xgboost.XGBClassifier")

@@ -200,7 +200,7 @@ def _symmetric_tree(tree: dict[str, Any], splits: NDArray) -> Tree:
     by_depth = [split["split_index"] for split in (tree["splits"] or [])[::-1]] + [-1]
     index = np.repeat(by_depth, 2 ** np.arange(len(by_depth)))
     children = np.where(index < 0, -1, 2 * np.arange(len(index)) + [[1], [2]])
-    leaves = np.reshape(tree["leaf_values"], (np.sum(index < 0), -1))
+    leaves = np.reshape(tree["leaf_values"], (2 ** (len(by_depth) - 1), -1))
     value = np.pad(leaves, [(len(leaves) - 1, 0), (0, 0)])
     return _as_tree(children[0], children[1], splits[index], value)
 

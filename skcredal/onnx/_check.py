@@ -1,6 +1,7 @@
 """Comparing a graph with its model, and finding the part that is to blame."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,13 @@ def check(model: Any, rows: Rows, outputs: dict[str, Tensor], refused: Tensor) -
     """
     graph = rows.graph
     tensors = outputs | {f"ties of {k}": v for k, v in graph.ties.items()}
-    run = _Runner(graph, tensors | {"refused": refused})
+    run = _Runner(graph, tensors | {"refused": refused}, final_estimator(model))
     for phrase, X in _batches(rows):
-        found = run(X)
+        try:
+            found = run(X)
+        except TypeError:
+            _wrong_part(graph, X)  # This raises first if one part fails on its own.
+            raise
         is_refused = found.pop("refused")
         for i in _spread(np.flatnonzero(is_refused), _REFUSALS_TRIED):
             if not isinstance(_predict(model, outputs, take_rows(X, [i])), Exception):
@@ -67,8 +72,8 @@ def check(model: Any, rows: Rows, outputs: dict[str, Tensor], refused: Tensor) -
 class _Runner:
     """Computes some of a graph's tensors in ONNX Runtime, from rows fed by name."""
 
-    def __init__(self, graph: Graph, tensors: dict[str, Tensor]) -> None:
-        self.inputs, self.names = graph.inputs, list(tensors)
+    def __init__(self, graph: Graph, tensors: dict[str, Tensor], owner: Any) -> None:
+        self.inputs, self.names, self.owner = graph.inputs, list(tensors), owner
         outputs = {f"skcredal/check/{k}": v for k, v in tensors.items()}
         self.model = graph.to_model("check", outputs)
         self.session: Any = None
@@ -80,7 +85,7 @@ class _Runner:
             results = self.session.run(None, feeds)
         except Exception as error:  # The runtime's errors have no base of their own.
             reason = f"ONNX Runtime fails on its graph: {error}"
-            raise cannot_export("The model", reason) from error
+            raise cannot_export(self.owner, reason) from error
         return dict(zip(self.names, results, strict=True))
 
 
@@ -135,18 +140,14 @@ def _compare(found: dict[str, NDArray], expected: dict[str, NDArray]) -> NDArray
 
 def _wrong_part(graph: Graph, X: Any, foreign_only: bool = False) -> str | None:
     """Name the first estimator whose result for these rows is not Python's."""
-    parts = graph.parts
-    if foreign_only:
-        parts = [p for p in parts if not p.estimator.__module__.startswith("skcredal")]
-    if not parts:
-        return None
-    found = _Runner(graph, {str(i): part.tensor for i, part in enumerate(parts)})(X)
-    for part, result in zip(parts, found.values(), strict=True):
-        try:
-            if _differ(result, part.replay(X)).any():
-                return type(part.estimator).__name__
-        except Exception:  # Where Python has no result, this part's does not matter.
+    for estimator, tensor, replay in graph.parts:
+        if foreign_only and estimator.__module__.startswith("skcredal"):
             continue
+        found = _Runner(graph, {"part": tensor}, estimator)(X)["part"]
+        # Where Python has no result, this part's does not matter.
+        with suppress(Exception):
+            if _differ(found, replay(X)).any():
+                return type(estimator).__name__
     return None
 
 

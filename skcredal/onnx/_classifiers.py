@@ -13,7 +13,7 @@ from sklearn.discriminant_analysis import (
 from sklearn.dummy import DummyClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.svm import LinearSVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from .._utils.columns import Columns
 from ._dispatch import converts, trace, transform
@@ -22,6 +22,13 @@ from ._inputs import Column, Rows, join_columns, split_columns
 from ._numpy import softmax, take
 from ._trees import Tree, bits_set, sum_trees
 from ._variants import first_rows, refuse_like
+
+FORESTS = (
+    DecisionTreeClassifier,
+    ExtraTreeClassifier,
+    ensemble.ExtraTreesClassifier,
+    ensemble.RandomForestClassifier,
+)
 
 
 def both_columns(second: Tensor) -> Tensor:
@@ -57,11 +64,7 @@ def _tree_input(model: Any, rows: Rows) -> Tensor:
     return rows.numbers(dtype=np.float32).astype(np.float64)
 
 
-@converts(
-    DecisionTreeClassifier,
-    ensemble.RandomForestClassifier,
-    ensemble.ExtraTreesClassifier,
-)
+@converts(*FORESTS)
 def _forest(model: Any, method: str, rows: Rows) -> Tensor:
     members = getattr(model, "estimators_", [model])
     trees = [_read_tree(member, member.tree_.value[:, 0]) for member in members]
@@ -119,7 +122,7 @@ def _histogram_tree(predictor: Any, output: int, n_levels: list[int]) -> Tree:
     for node in np.flatnonzero(nodes["is_categorical"]):
         codes = bits_set(predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]])
         members[node] = codes[codes < n_levels[nodes["feature_idx"][node]]]
-    splits = (nodes[k] for k in ("feature_idx", "num_threshold", "missing_go_to_left"))
+    splits = nodes["feature_idx"], nodes["num_threshold"], nodes["missing_go_to_left"]
     return Tree(left, right, *splits, nodes["value"][:, None], output, members)
 
 

@@ -119,8 +119,8 @@ class Column(NamedTuple):
         numbers = to_floats(np.fromiter(codes, object))
         if self.block.dtype.kind != "f":
             whole = zip(codes.items(), np.mod(numbers, 1) == 0, strict=True)
-            keys = {int(level): code for (level, code), is_whole in whole if is_whole}
-            return _encode(self.tensor.astype(np.int64), keys, UNSEEN)
+            codes = {int(level): code for (level, code), is_whole in whole if is_whole}
+            return _encode(self.tensor.astype(np.int64), codes, UNSEEN)
         # LabelEncoder would compare in float32, which merges large numbers.
         x, order = self.numbers(), np.argsort(numbers)
         nearest = np.searchsorted(numbers[order], x)

@@ -1,5 +1,6 @@
 """skl2onnx in both directions: its converters in our graphs, and ours in its own."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from skl2onnx.common import data_types
 from skl2onnx.common.exceptions import MissingConverter, MissingShapeCalculator
 from sklearn.base import OneToOneFeatureMixin
 from sklearn.multiclass import OneVsOneClassifier
+from sklearn.svm import SVC, NuSVC
 from sklearn.utils.validation import check_is_fitted
 
 from .._meta.unwrap import nested_estimators
 from .._utils.validation import is_text
 from ._check import start_session
-from ._classifiers import from_margins, from_proba
+from ._classifiers import FORESTS, from_margins, from_proba
 from ._dispatch import converts, trace
 from ._graph import ML, ML_OPSET, Graph, Tensor, cannot_export
 from ._inputs import Rows, precision, read_rows, split_columns
@@ -106,11 +108,17 @@ def _convert_method(
     """Return a model whose one output is a method's result, as a float64 matrix."""
     # The converter of OneVsOneClassifier gives raw scores in any case.
     is_raw = method == "decision_function" and not isinstance(model, OneVsOneClassifier)
+    if is_raw and isinstance(model, SVC | NuSVC):
+        # Its converter gives probabilities whenever the model has a map to them.
+        model = copy(model)
+        model.probability, model._probA, model._probB = False, np.empty(0), np.empty(0)
     converted = convert_sklearn(
         model,
         initial_types=[(k, _TYPES[x.dtype](list(x.shape))) for k, x in inputs.items()],
         target_opset={"": opset, ML: ML_OPSET},
         options={id(model): {"raw_scores": True}} if is_raw else None,
+        # Its own converters of these send NaN down the wrong branch.
+        custom_conversion_functions=dict.fromkeys(FORESTS, _write),
     )
     graph = converted.graph
     name = graph.output[-1 if method == "transform" else 1].name
@@ -181,6 +189,7 @@ def _write(scope: Any, operator: Any, container: Any) -> None:
     graph = Graph(opset)
     rows = read_rows(graph, _example(model, operator.inputs))
     is_raw = container.get_options(model, fail=False).get("raw_scores")
+    is_raw = is_raw and hasattr(model, "decision_function")
     methods = [
         "predict",
         "decision_function" if is_raw else "predict_proba",

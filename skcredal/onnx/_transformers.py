@@ -4,7 +4,7 @@ They compute in the precision that Python does, to the last bit: XGBoost's thres
 are values of training rows, so one bit can send a row down the other branch.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from .._utils.columns import Columns, is_missing
 from .._utils.sklearn_compat import safe_indexing
 from ._dispatch import converts, transform
 from ._graph import Tensor, cannot_export
-from ._inputs import MISSING, Column, Rows, precision, split_columns
+from ._inputs import MISSING, UNSEEN, Column, Rows, precision, split_columns
 from ._numpy import take
 from ._variants import first_rows, refuse_like, unseen_level
 
@@ -135,6 +135,23 @@ def _min_max(model: Any, method: str, rows: Rows) -> list[Column]:
     x = _read_numbers(model, rows)
     x = ((x * model.scale_).astype(x.dtype) + model.min_).astype(x.dtype)
     return split_columns(np.clip(x, *model.feature_range) if model.clip else x)
+
+
+@converts(preprocessing.Binarizer)
+def _binarizer(model: Any, method: str, rows: Rows) -> list[Column]:
+    x = _read_numbers(model, rows)
+    return split_columns((x > model.threshold).astype(x.dtype))
+
+
+@converts(preprocessing.PolynomialFeatures)
+def _polynomial(model: Any, method: str, rows: Rows) -> list[Column]:
+    x = _read_numbers(model, rows)
+    x = np.concatenate([x, x[:, :1] * 0 + 1], axis=1)
+    # Each term is a product of as many columns, which the last one of ones fills up.
+    degrees = model.powers_.sum(axis=1)
+    powers = np.c_[model.powers_, degrees.max() - degrees]
+    factors = np.array([np.repeat(np.arange(len(row)), row) for row in powers])
+    return split_columns(reduce(np.multiply, [x[:, f] for f in factors.T[::-1]]))
 
 
 @converts(preprocessing.KBinsDiscretizer)
@@ -262,11 +279,8 @@ def _encode_values(
     example = Columns(first_rows(rows.example))
     row = np.array([[example.values(i)[0] for i in range(example.shape[1])]], object)
     parts, is_refused = [], np.zeros(len(values), dtype=bool)
-    for batch in [
-        *np.array_split(np.arange(len(values) - 2), len(values) // 256 + 1),
-        [-2],
-        [MISSING],
-    ]:
+    known = np.array_split(np.arange(len(values) - 2), len(values) // 256 + 1)
+    for batch in [*known, np.array([UNSEEN]), np.array([MISSING])]:
         cells = np.repeat(row, len(batch), axis=0)
         cells[:, j] = [values[i] for i in batch]
         try:

@@ -75,8 +75,8 @@ def with_cells(X: Any, changes: dict[int, tuple[Any, Any]]) -> Any:
             cells = [None if is_missing(cell) else cell for cell in cells]
             backend = frame.implementation
             dtype = nw.String if column.dtype == nw.Categorical else column.dtype
-            new = nw.new_series(column.name, cells, dtype, backend=backend)
-            frame = frame.with_columns(new.cast(column.dtype))
+            series = nw.new_series(column.name, cells, dtype, backend=backend)
+            frame = frame.with_columns(series.cast(column.dtype))
         return frame.to_native()
     cells = X.toarray() if sparse.issparse(X) else np.array(X)
     cells = cells.astype(object) if cells.dtype.kind == "U" else cells
