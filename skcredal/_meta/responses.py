@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 
-from .._utils.numerics import row_sum
+from .._utils.numerics import replace_where, row_sum
 from .._utils.probabilities import (
     BASE_TOLERANCE,
     as_score_matrix,
@@ -28,13 +28,19 @@ def classifier_proba(model: Any, X: Any) -> NDArray:
     """
     proba = as_score_matrix(model.predict_proba(X), _PROBA_NAME)
     check_probability_rows(proba, _PROBA_NAME, tolerance=None)
-    is_off = np.abs(row_sum(proba)[:, 0] - 1) > BASE_TOLERANCE
-    if proba.shape[1] > 1 and is_off.any():
-        rows = np.maximum(proba[is_off], 0)
-        rows[~rows.any(axis=1)] = 1
-        proba = proba.copy()
-        proba[is_off] = rows / row_sum(rows)
-    return proba
+    return proba if proba.shape[1] == 1 else mend_sums(proba)
+
+
+def mend_sums(proba: NDArray) -> NDArray:
+    """Rescale the rows whose sum is far from 1; a row of zeros becomes uniform."""
+
+    def rescale(rows: NDArray) -> NDArray:
+        rows = np.maximum(rows, 0)
+        rows = np.where(row_sum(rows) > 0, rows, 1)
+        return rows / row_sum(rows)
+
+    is_off = np.abs(row_sum(proba) - 1) > BASE_TOLERANCE
+    return replace_where(is_off, proba, rescale, proba)
 
 
 def _scores_pairs(model: Any) -> bool:

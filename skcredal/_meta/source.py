@@ -106,9 +106,13 @@ class ScoreClassifier(VersionedMixin, ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> NDArray:
         """Return the scores as probabilities, in the order of `classes_`."""
-        values, is_logits = self.read(X), self.kind == "logits"
-        check_scores(values, is_logits, self.tolerance_, "X")
-        if is_logits:
+        values = self.read(X)
+        check_scores(values, self.kind == "logits", self.tolerance_, "X")
+        return self._to_proba(values)
+
+    def _to_proba(self, values: NDArray) -> NDArray:
+        """Turn checked scores from `read` into probabilities."""
+        if self.kind == "logits":
             logits = values.clip(-LARGEST_LOGIT, None).astype(np.float64)
             is_single = logits.shape[1] == 1
             values = softmax(logits * [-0.5, 0.5] if is_single else logits)

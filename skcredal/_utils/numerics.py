@@ -1,4 +1,12 @@
-"""Small, overflow-free array functions that maps and metrics share."""
+"""Small, overflow-free array functions that maps and metrics share.
+
+The ONNX export runs the code of predictions on tensors, which record NumPy's calls and
+hold no values. So that code neither branches on its rows nor assigns to parts of them.
+Where it would, to save time, it calls `replace_where` or asks `is_traced`.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,23 +20,49 @@ LARGEST = 1 - 2.0**-53
 _JUST_BELOW = 1 - 1e-12
 
 
+def is_traced(values: Any) -> bool:
+    """Tell a tensor of the ONNX export from an array."""
+    return not isinstance(values, np.ndarray)
+
+
+def replace_where(
+    mask: NDArray, values: NDArray, function: Callable[..., Any], *inputs: Any
+) -> NDArray:
+    """Return ``np.where(mask, function(*inputs), values)``, for a mask of few rows.
+
+    `mask` is a column or has the shape of the matrix `values`. `function` is given only
+    the marked rows of the `inputs`, and is not called if there are none.
+    """
+    if is_traced(mask):
+        return np.where(mask, function(*inputs), values)
+    rows = mask.ravel().nonzero()[0]
+    if len(rows):
+        rows, values = rows // mask.shape[1], values.copy(order="K")
+        found = function(*(each[rows] for each in inputs))
+        values[rows] = np.where(mask[rows], found, values[rows])
+    return values
+
+
 def row_max(values: NDArray) -> NDArray:
     """Return each row's largest value, as a column."""
     # NumPy reduces short rows slowly, one call of its inner loop for each.
-    if values.ndim == 2 and values.shape[1] <= 32 and len(values) > 64:
+    is_narrow = not is_traced(values) and values.ndim == 2 and values.shape[1] <= 32
+    if is_narrow and len(values) > 64:
         values = np.asfortranarray(values)
     return values.max(axis=-1, keepdims=True)
 
 
 def row_sum(values: NDArray) -> NDArray:
     """Return each row's sum, as a column."""
+    if is_traced(values):
+        return values.sum(axis=-1, keepdims=True)
     return np.einsum("...k->...", values)[..., None]
 
 
 def softmax(logits: NDArray) -> NDArray:
     """Return the softmax along the last axis; with few classes, faster than SciPy's."""
     out = logits - row_max(logits)
-    np.exp(out, out=out)
+    out = np.exp(out, out=out)
     out /= row_sum(out)
     return out
 
@@ -57,11 +91,11 @@ def round_off_noise(values: NDArray) -> NDArray:
 
 
 def round_off_absolute_noise(values: NDArray) -> NDArray:
-    """Round log-odds in place to about 1e-11, since their noise is not relative."""
+    """Round log-odds to about 1e-11, since their noise is not relative."""
     # A sum of this size has no bits left below 2**-36.
-    values += 1.5 * 2**16
-    values -= 1.5 * 2**16
-    return values
+    out = values + 1.5 * 2**16
+    out -= 1.5 * 2**16
+    return out
 
 
 def at_labels(values: NDArray, y: NDArray) -> NDArray:

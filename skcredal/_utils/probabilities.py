@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .chunks import row_chunks
-from .numerics import row_sum
+from .numerics import replace_where, row_sum
 from .validation import column_names, to_float_array
 from .warnings import warn
 
@@ -92,9 +92,8 @@ def normalize_rows(proba: NDArray) -> NDArray[np.float64]:
     if proba.shape[1] == 1:
         second = np.minimum(proba[:, 0], 1)
         return np.stack([1 - second, second]).T
-    total = np.einsum("nk->n", proba)
-    off = np.abs(total - 1) > precision
-    proba[off] /= total[off, None]
+    total = row_sum(proba)
+    proba = replace_where(np.abs(total - 1) > precision, proba, np.divide, proba, total)
     return np.minimum(proba, 1, out=proba)
 
 

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from .._utils.chunks import row_chunks
 from .._utils.sklearn_compat import Interval, StrOptions
 from .._utils.validation import check_finite_rows, to_float_array
 from ._core.base import BaseCalibrator
@@ -22,6 +21,7 @@ from ._core.steps import (
     Chain,
     Clip,
     Elementwise,
+    Quantiles,
     Read,
     Softmax,
     Step,
@@ -208,14 +208,10 @@ class GaussianProcessCalibration(BaseCalibrator):
         self, scores: Scores, proba: NDArray
     ) -> tuple[NDArray, NDArray]:
         levels = [(1 - self.interval_level) / 2, (1 + self.interval_level) / 2]
-        x, sample = (
-            self._describe_inputs()(scores),
-            self._steps(self._describe_samples),
-        )
-        bounds = np.empty((2, *x.shape))
-        for rows in row_chunks(len(x), 32 * self.draws_.shape[1] * x.shape[1]):
-            bounds[:, rows] = np.quantile(sample(x[rows]), levels, axis=0)
-        return bounds[0], bounds[1]
+        samples = self._steps(self._describe_samples)
+        quantiles = Quantiles(samples, self.draws_.shape[1], levels)
+        bounds = quantiles(self._describe_inputs()(scores))
+        return bounds[..., 0], bounds[..., 1]
 
     def _exported_attributes(self, with_intervals: bool) -> dict[str, Any]:
         attributes = super()._exported_attributes(with_intervals)

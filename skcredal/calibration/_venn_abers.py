@@ -1,7 +1,6 @@
 """Inductive Venn-Abers prediction."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,15 +120,20 @@ class VennAbers(OneVsRestCalibrator):
         edges, values = zip(*tables, strict=True)
         return Table.constant(edges, values, self.map_index_)
 
+    def _describe_lower(self) -> Step:
+        # A negative at a threshold pools with it from above.
+        edges = [np.nextafter(each, -np.inf) for each in self.thresholds_]
+        return Table.constant(edges, self.lower_values_, self.map_index_)
+
+    def _describe_upper(self) -> Step:
+        return Table.constant(self.thresholds_, self.upper_values_, self.map_index_)
+
     def _apply_intervals(
         self, scores: Scores, proba: NDArray
     ) -> tuple[NDArray, NDArray]:
         score = self._describe_scores(scores.n_classes)(scores)
-        lower, upper = np.empty((2, *score.shape))
-        for column, index in enumerate(self.map_index_):
-            find = partial(self.thresholds_[index].searchsorted, score[:, column])
-            lower[:, column] = self.lower_values_[index][find("right")]
-            upper[:, column] = self.upper_values_[index][find("left")]
+        lower = self._steps(self._describe_lower)(score)
+        upper = self._steps(self._describe_upper)(score)
         if scores.n_classes == 2:
             return np.hstack([1 - upper, lower]), np.hstack([1 - lower, upper])
         return lower, upper

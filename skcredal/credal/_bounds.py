@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._utils.chunks import row_chunks
+from .._utils.numerics import replace_where, row_sum
 from .._utils.probabilities import check_probability_rows, sum_tolerance
 from .._utils.validation import check_finite_rows, to_float_array
 
@@ -69,20 +70,21 @@ def check_row_values(values: ArrayLike, name: str, shape: tuple[int, ...]) -> ND
     return np.broadcast_to(array, shape)
 
 
-def tighten(lower: NDArray, upper: NDArray) -> None:
-    """Move each bound, in place, to the nearest value that its set reaches."""
-    np.clip(lower, 0, 1, out=lower)
-    np.clip(upper, lower, 1, out=upper)
+def tighten(lower: NDArray, upper: NDArray) -> tuple[NDArray, NDArray]:
+    """Move each bound to the nearest value that its set reaches."""
+    lower = np.clip(lower, 0, 1)
+    upper = np.clip(upper, lower, 1)
     # A set that is empty only by rounding becomes the nearest single point.
-    for bound, sign in ((lower, 1), (upper, -1)):
-        total = bound.sum(axis=1)
-        empty = sign * (total - 1) > _NOISE
-        lower[empty] = upper[empty] = bound[empty] / total[empty, None]
-    floor = upper - np.maximum(upper.sum(axis=1, keepdims=True) - 1, 0)
-    cap = lower + np.maximum(1 - lower.sum(axis=1, keepdims=True), 0)
-    np.copyto(lower, floor, where=floor > lower + _NOISE)
-    np.copyto(upper, cap, where=cap < upper - _NOISE)
-    np.maximum(upper, lower, out=upper)
+    for sign in (1, -1):
+        bound = lower if sign > 0 else upper
+        total = row_sum(bound)
+        is_empty = sign * (total - 1) > _NOISE
+        lower = replace_where(is_empty, lower, np.divide, bound, total)
+        upper = replace_where(is_empty, upper, np.divide, bound, total)
+    floor = upper - np.maximum(row_sum(upper) - 1, 0)
+    cap = lower + np.maximum(1 - row_sum(lower), 0)
+    lower = np.where(floor > lower + _NOISE, floor, lower)
+    return lower, np.maximum(np.where(cap < upper - _NOISE, cap, upper), lower)
 
 
 def mix_with_vacuous(
@@ -97,5 +99,5 @@ def intersection_probability(lower: NDArray, upper: NDArray) -> NDArray:
     width = upper - lower
     total = width.sum(axis=1, keepdims=True)
     free = 1 - lower.sum(axis=1, keepdims=True)
-    share = np.divide(free, total, out=np.zeros_like(free), where=total > 0)
+    share = free / np.where(total > 0, total, 1)
     return np.clip(lower + share * width, lower, upper)

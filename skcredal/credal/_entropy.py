@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._utils.chunks import row_chunks
+from .._utils.numerics import row_sum
 
 _TINY = np.finfo(np.float64).tiny
 _LN2 = np.log(2)
@@ -46,20 +47,17 @@ def upper_entropy(lower: NDArray, upper: NDArray) -> NDArray:
     The maximiser is ``clip(level, lower, upper)``. Its sum is piecewise linear in
     the level, with a kink at every bound.
     """
-    n_rows, n_classes = lower.shape
     bounds = np.concatenate([lower, upper], axis=1)
     order = np.argsort(bounds, axis=1)
-    n_rising = np.cumsum(2 * (order[:, :-1] < n_classes) - 1, axis=1)
-    kinks = bounds.take(_flatten(order))
-    poured = np.cumsum(n_rising * np.diff(kinks, axis=1), axis=1)
-    free = 1 - _row_sums(lower)
-    rows = np.arange(n_rows)
-    is_enough = poured >= free[:, None]
-    is_enough[:, -1] = True
-    piece = is_enough.argmax(axis=1)
-    excess = poured[rows, piece] - free
-    level = kinks[rows, piece + 1] - excess / np.maximum(n_rising[rows, piece], 1)
-    return _row_sums(_h(np.minimum(np.maximum(level[:, None], lower), upper))) / _LN2
+    n_rising = np.cumsum(2.0 * (order[:, :-1] < lower.shape[1]) - 1, axis=1)
+    kinks = np.take_along_axis(bounds, order, axis=1)
+    steps = kinks[:, 1:] - kinks[:, :-1]
+    # The level climbs each step with the mass that is left at its foot.
+    poured = n_rising * steps
+    left = 1 - row_sum(lower) - (np.cumsum(poured, axis=1) - poured)
+    climbed = np.minimum(np.maximum(left, 0) / np.maximum(n_rising, _ROUNDING), steps)
+    level = kinks[:, :1] + row_sum(climbed)
+    return row_sum(_h(np.minimum(np.maximum(level, lower), upper)))[:, 0] / _LN2
 
 
 def lower_entropy(

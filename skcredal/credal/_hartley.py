@@ -27,7 +27,7 @@ def hartley(lower: NDArray, upper: NDArray, point: NDArray) -> NDArray:
     down = np.take_along_axis(point - lower, order, axis=1)
     up = np.take_along_axis(upper - point, order, axis=1)
     slack = up.sum(axis=1, keepdims=True) - up @ members
-    np.minimum(slack, down @ members, out=slack)
+    slack = np.minimum(slack, down @ members, out=slack)
     return np.clip(slack @ weight, 0, np.log2(lower.shape[1]))
 
 

@@ -21,7 +21,7 @@ from .._meta.responses import classifier_proba
 from .._meta.unwrap import clone_estimator, final_estimator, unwrap
 from .._utils.chunks import input_chunks
 from .._utils.numerics import row_max, row_sum
-from .._utils.probabilities import check_probabilities
+from .._utils.probabilities import normalize_rows
 from .._utils.validation import label_codes, num_rows
 
 _FORESTS = (RandomForestClassifier, ExtraTreesClassifier)
@@ -134,26 +134,21 @@ def pool_votes(
 ) -> Pools:
     """Deal the votes into pools in turn, holding one vote at a time."""
     weights = np.zeros(n_pools)
+    sums: list[Any] = [np.float64(0)] * n_pools
+    ballots: Any = 0.0
     for index, (proba, columns, weight) in enumerate(votes):
-        if index == 0:
-            sums = np.zeros((n_pools, len(proba), n_classes))
-            ballots = np.zeros((len(proba), n_classes))
-        has_all = np.array_equal(columns, np.arange(n_classes))
-        where: Any = slice(None) if has_all else columns
-        sums[index % n_pools][:, where] += weight * np.asarray(proba)
+        if not np.array_equal(columns, np.arange(n_classes)):
+            proba = proba @ np.eye(n_classes)[columns]
+        sums[index % n_pools] += proba if weight == 1 else weight * proba
         weights[index % n_pools] += weight
         if with_dissent:
             is_top = (proba == row_max(proba)).astype(np.float64)
-            ballots[:, where] += is_top / row_sum(is_top)
+            ballots += is_top / row_sum(is_top)
     filled = np.flatnonzero(weights)
-    members = np.array(
-        [
-            check_probabilities(sums[i] / weights[i], "a member's predict_proba")
-            for i in filled
-        ]
-    )
+    members = np.stack([normalize_rows(sums[i] / weights[i]) for i in filled])
+    mean = (members * weights[filled, None, None]).sum(axis=0) / weights.sum()
     dissent = 1 - row_max(ballots) / row_sum(ballots) if with_dissent else 0.0
-    return Pools(members, np.average(members, axis=0, weights=weights[filled]), dissent)
+    return Pools(members, mean, dissent)
 
 
 def reseed(estimator: Any, rng: np.random.RandomState, *, keep_seeds: bool) -> Any:

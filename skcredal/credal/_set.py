@@ -62,7 +62,7 @@ class CredalSet:
         high = np.array(to_float_array(upper, "upper"), dtype=np.float64, order="C")
         _bounds.check_bounds(low, high)
         for rows in row_chunks(len(low), 32 * low.shape[1]):
-            _bounds.tighten(low[rows], high[rows])
+            low[rows], high[rows] = _bounds.tighten(low[rows], high[rows])
         self.__setstate__({"lower": low, "upper": high})
 
     @classmethod
@@ -86,8 +86,7 @@ class CredalSet:
     def _from_valid(cls, lower: NDArray, upper: NDArray) -> Self:
         """Take over float64 bounds that hold a distribution by construction."""
         check_finite_rows(upper, "The model's output")
-        _bounds.tighten(lower, upper)
-        return cls._from_reachable(lower, upper)
+        return cls._from_reachable(*_bounds.tighten(lower, upper))
 
     @classmethod
     def _from_reachable(cls, lower: NDArray, upper: NDArray) -> Self:

@@ -64,14 +64,15 @@ def uncertainty_of(kind: str, measure: str | None, model: Any, X: Any) -> NDArra
         return predict_novelty(model, X)
     if kind in CREDAL_KINDS and has_method(model, "predict_uncertainty"):
         return getattr(predict_uncertainty(model, X, measure), kind)
-
-    def score(chunk: Any) -> NDArray:
-        proba = point_prediction(model, chunk)
-        if kind in ("total", "entropy"):
-            # Sorted, rows that differ only in their order of classes tie exactly.
-            return entropy(np.sort(proba, axis=1))
-        second, first = np.partition(proba, -2, axis=1)[:, -2:].T
-        return 1 - first + second * (kind == "margin")
-
     n_classes = len(getattr(model, "classes_", ()))
-    return stack_chunks(map(score, input_chunks(X, 32 * n_classes)), num_rows(X))
+    chunks = (point_prediction(model, rows) for rows in input_chunks(X, 32 * n_classes))
+    return stack_chunks((point_uncertainty(kind, p) for p in chunks), num_rows(X))
+
+
+def point_uncertainty(kind: str, proba: NDArray) -> NDArray:
+    """Return a kind of uncertainty that needs no more than the probabilities."""
+    if kind in ("total", "entropy"):
+        # Sorted, rows that differ only in their order of classes tie exactly.
+        return entropy(np.sort(proba, axis=1))
+    ranked = np.partition(proba, -2, axis=1)
+    return 1 - ranked[:, -1] + ranked[:, -2] * (kind == "margin")

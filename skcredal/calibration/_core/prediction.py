@@ -157,15 +157,15 @@ class PredictionMixin(CalibratedMixin, metaclass=ABCMeta):
         pool: Callable[[NDArray], NDArray] = pool_probabilities,
     ) -> Iterator[NDArray]:
         """Yield a function of the scores of X; `pool` combines the fold models'."""
-        n_models = len(self._fitted_models())
-        for _, scores in self._score_chunks(X):
-            values = function(scores)
-            is_pooled = n_models > 1
-            yield (
-                pool(values.reshape(n_models, -1, values.shape[1]))
-                if is_pooled
-                else values
-            )
+        return (self._pool(function(s), pool) for _, s in self._score_chunks(X))
+
+    def _pool(
+        self, values: NDArray, pool: Callable[[NDArray], NDArray] = pool_probabilities
+    ) -> NDArray:
+        """Combine the results of the fold models, whose rows follow one another."""
+        if (n_models := len(self._fitted_models())) > 1:
+            return pool(values.reshape(n_models, -1, values.shape[1]))
+        return values
 
     def _map_scores(self, X: Any, *functions: Any) -> NDArray:
         """Join the chunks of `_map_chunks`."""
@@ -202,20 +202,24 @@ class PredictionMixin(CalibratedMixin, metaclass=ABCMeta):
         return self._has_intervals or self._wraps_method("predict_credal_set")
 
     def _credal_chunks(self, X: Any) -> Iterator[CredalSet]:
+        wraps_sets = self._wraps_method("predict_credal_set")
         for chunk, scores in self._score_chunks(X):
-            proba = self._apply_map(scores)
-            lower, upper = self._apply_intervals(scores, proba)
-            if self._wraps_method("predict_credal_set"):
-                low, high, before = self._wrapped_bounds(chunk, scores)
-                lower = np.minimum(lower, move_bound(low, before, proba))
-                upper = np.maximum(upper, move_bound(high, before, proba))
-            lower, upper = np.minimum(lower, proba), np.maximum(upper, proba)
-            if (n_models := len(self._fitted_models())) > 1:
-                blocks = np.reshape(
-                    [lower, upper, proba], (3, n_models, -1, proba.shape[1])
-                )
-                lower, upper = pool_bounds(*blocks)
-            yield CredalSet(lower, upper)
+            wrapped = self._wrapped_bounds(chunk, scores) if wraps_sets else None
+            yield CredalSet(*self._bounds(scores, wrapped))
+
+    def _bounds(self, scores: Scores, wrapped: Any) -> tuple[NDArray, NDArray]:
+        """Join the map's own bounds with those from `_wrapped_bounds`, unless None."""
+        proba = self._apply_map(scores)
+        lower, upper = self._apply_intervals(scores, proba)
+        if wrapped is not None:
+            low, high, before = wrapped
+            lower = np.minimum(lower, move_bound(low, before, proba))
+            upper = np.maximum(upper, move_bound(high, before, proba))
+        lower, upper = np.minimum(lower, proba), np.maximum(upper, proba)
+        if (n_models := len(self._fitted_models())) <= 1:
+            return lower, upper
+        shape = n_models, -1, proba.shape[1]
+        return pool_bounds(*(part.reshape(shape) for part in (lower, upper, proba)))
 
     def _wrapped_bounds(
         self, X: Any, scores: Scores

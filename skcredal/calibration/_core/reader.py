@@ -44,8 +44,9 @@ class AsScores(Step):
             has_zeros = has_zeros if self.is_logits else any_zero(x, False)
         if self.order is not None:
             x = x.take(self.order, axis=1)
-            x[:, self.order < 0] = -np.inf if self.is_logits else 0
-            has_zeros |= bool(self.order.min() < 0)
+            if self.order.min() < 0:
+                x[:, self.order < 0] = -np.inf if self.is_logits else 0
+                has_zeros = True
         return Scores(x, self.is_logits, has_zeros, self.log_floor, self.add_floor)
 
 

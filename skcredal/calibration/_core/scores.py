@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..._utils.chunks import row_chunks
-from ..._utils.numerics import log_softmax, row_max, row_sum, softmax
+from ..._utils.numerics import (
+    is_traced,
+    log_softmax,
+    replace_where,
+    row_max,
+    row_sum,
+    softmax,
+)
 from ..._utils.probabilities import LARGEST_LOGIT, normalize_rows
 
 _HALVES = np.array([[-0.5], [0.5]])
@@ -25,7 +32,7 @@ class Scores:
     ----------
     values : the scores, possibly float32 and the caller's own memory.
     is_logits : whether they are logits.
-    has_zeros : whether any stands for a probability of exactly 0.
+    has_zeros : whether any may stand for a probability of exactly 0.
     log_floor : the log-probability that stands in for a zero.
     add_floor : whether the floor is added to every probability, or only fills zeros.
     """
@@ -53,7 +60,7 @@ class Scores:
 
     def _floats(self, dtype: DTypeLike = np.float64) -> NDArray:
         order: Any = "F" if self.n_classes == 2 else "C"
-        return np.array(self.values, dtype=dtype, order=order)
+        return self.values.astype(dtype, order=order)
 
     def proba(self) -> NDArray:
         """Return the probabilities as given, zeros included."""
@@ -67,7 +74,8 @@ class Scores:
             with np.errstate(divide="ignore"):
                 return np.log(self.proba())
         logits = self._floats()
-        logits[logits < -LARGEST_LOGIT] = -np.inf
+        if self.has_zeros:
+            logits = np.where(logits < -LARGEST_LOGIT, -np.inf, logits)
         return log_softmax(logits)
 
     def logits(self, dtype: DTypeLike = np.float64) -> NDArray:
@@ -109,27 +117,33 @@ class Scores:
             # Using the nominal total keeps equal probabilities exactly tied.
             rest = np.exp(logs)
             total = 1 + self.add_floor * self.n_classes * np.exp(self.log_floor)
-        np.subtract(total, rest, out=rest)
-        rows, columns = np.divmod(np.flatnonzero(rest < 1e-3), self.n_classes)
-        rest[rows, columns] = 1
-        np.log(rest, out=rest)
-        others = logs[rows]
-        others[np.arange(len(rows)), columns] = -np.inf
-        top = row_max(others)
-        rest[rows, columns] = (top + np.log(row_sum(np.exp(others - top))))[:, 0]
-        logs -= rest
+        rest = total - rest
+        # The subtraction cancels for a sure class, so there the others are added up.
+        is_sure = rest < 1e-3
+        rest = np.maximum(rest, 1e-3, out=rest)
+        rest = np.log(rest, out=rest)
+        logs -= replace_where(is_sure, rest, _log_sum_of_others, logs, is_sure)
         return logs
 
 
+def _log_sum_of_others(logs: NDArray, is_left_out: NDArray) -> NDArray:
+    """Return each row's log-sum-exp without the entries in a mask, as a column."""
+    others = np.where(is_left_out, -np.inf, logs)
+    top = row_max(others)
+    return top + np.log(row_sum(np.exp(others - top)))
+
+
 def any_zero(values: NDArray, is_logits: bool) -> bool:
-    """Say whether any checked score stands for a probability of 0."""
+    """Say whether any checked score may stand for a probability of 0."""
+    if is_traced(values):
+        return True
     return bool(values.min() < -LARGEST_LOGIT if is_logits else values.min() <= 0)
 
 
 def as_two_columns(values: NDArray, is_logits: bool, has_zeros: bool) -> NDArray:
     """Write the scores of two classes in one way, from one column or two."""
     if not is_logits:
-        return normalize_rows(np.asfortranarray(values))
+        return normalize_rows(values.astype(values.dtype, order="F", copy=False))
     # Centred logits make the three ways to write two classes, and both orders of
     # the labels, the same.
     second = values[:, -1].astype(np.float64)
@@ -137,8 +151,8 @@ def as_two_columns(values: NDArray, is_logits: bool, has_zeros: bool) -> NDArray
         second -= values[:, 0]
     values = (_HALVES * second).T
     if has_zeros:
-        values[second < -LARGEST_LOGIT / 2] = 0, -np.inf
-        values[second > LARGEST_LOGIT / 2] = -np.inf, 0
+        values = np.where(values > LARGEST_LOGIT / 4, 0.0, values)
+        values = np.where(values < -LARGEST_LOGIT / 4, -np.inf, values)
     return values
 
 

@@ -1,25 +1,27 @@
 """The steps in which every fitted map describes itself.
 
-A step is a plain record that is also a function. Prediction calls it, and the ONNX
-export reads its fields, so no map is written twice. A map takes `Scores`, which `Read`
+A step is a plain record that is also a function. Prediction calls it on arrays and the
+ONNX export on tensors, so no map is written twice. A map takes `Scores`, which `Read`
 turns into an array of shape (n_samples, n_columns). No step changes its input.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from ..._utils.chunks import row_chunks
+from ..._utils.chunks import row_chunks, stack_chunks
 from ..._utils.numerics import (
     LARGEST,
     SMALLEST,
+    is_traced,
     log_softmax,
+    replace_where,
     round_off_absolute_noise,
     round_off_noise,
     row_max,
@@ -96,13 +98,11 @@ class Normalize(Step):
 
     def __call__(self, x: Any) -> NDArray:
         # The order of a sum, and so its last bit, would depend on the memory layout.
-        values = np.ascontiguousarray(self.step(x))
+        values = self.step(x).astype(np.float64, order="C", copy=False)
         total = row_sum(values)
         is_empty = total < 2 * SMALLEST * values.shape[1]
-        if is_empty.any():
-            values = np.where(is_empty, self.fallback(x), values)
-            total = row_sum(values)
-        return values / total
+        filled = replace_where(is_empty, values, self.fallback, x)
+        return filled / (total if filled is values else row_sum(filled))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +112,24 @@ class Average(Step):
     step: Step
     n_draws: int
 
+    def _summarise(self, draws: NDArray) -> NDArray:
+        return draws.mean(axis=0)
+
     def __call__(self, x: NDArray) -> NDArray:
-        out = np.empty(x.shape)
-        for rows in row_chunks(len(x), 32 * self.n_draws * x.shape[1]):
-            out[rows] = self.step(x[rows]).mean(axis=0)
-        return out
+        if is_traced(x):
+            return self._summarise(self.step(x))
+        chunks = row_chunks(len(x), 32 * self.n_draws * x.shape[1])
+        return stack_chunks((self._summarise(self.step(x[c])) for c in chunks), len(x))
+
+
+@dataclass(frozen=True, eq=False)
+class Quantiles(Average):
+    """Take quantiles over the draws instead, along a new last axis."""
+
+    levels: Sequence[float]
+
+    def _summarise(self, draws: NDArray) -> NDArray:
+        return np.quantile(draws, self.levels, axis=0).transpose(1, 2, 0)
 
 
 FUNCTIONS: dict[str, Callable[[NDArray], NDArray]] = {
@@ -127,7 +140,7 @@ FUNCTIONS: dict[str, Callable[[NDArray], NDArray]] = {
     "log_log": lambda x: -np.log1p(-x),
     # Rounding keeps tied scores on one side of a table's edge, whatever their noise.
     "round_relative": round_off_noise,
-    "round_absolute": lambda x: round_off_absolute_noise(x.copy(order="K")),
+    "round_absolute": round_off_absolute_noise,
     "round_decimals": lambda x: x.round(10),
 }
 
@@ -320,7 +333,7 @@ class Table(Step):
     @cached_property
     def origins(self) -> NDArray:
         """Each piece's lower edge; for the first piece, its upper edge."""
-        return np.hstack([self.edges[:, :1], self.edges])
+        return self.edges.take(np.r_[0, : self.edges.shape[1]], axis=1)
 
     @cached_property
     def _flat(self) -> list[NDArray]:
@@ -346,7 +359,10 @@ class Table(Step):
         return np.add(piece, self.map_index * (n_edges + 1), order="C")
 
     def __call__(self, x: NDArray) -> NDArray:
-        piece = self._find(x)
+        return look_up(x, self)
+
+    def evaluate(self, x: NDArray, piece: NDArray) -> NDArray:
+        """Apply to each value the polynomial of its piece, counted through all maps."""
         *lower, top = self._flat
         out = top.take(piece, axis=-1)
         if lower:
@@ -355,3 +371,9 @@ class Table(Step):
                 out *= offset
                 out += coefficient.take(piece, axis=-1)
         return out
+
+
+@singledispatch
+def look_up(x: Any, table: Table) -> Any:
+    """Apply a table. The ONNX export registers a search of its own for its tensors."""
+    return table.evaluate(x, table._find(x))
