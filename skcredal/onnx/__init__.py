@@ -10,6 +10,10 @@ try:
         _calibrators,
         _catboost,
         _classifiers,
+        _credal,
+        _decisions,
+        _networks,
+        _novelty,
         _transformers,
     )
     from ._convert import to_onnx

@@ -1,45 +1,148 @@
-"""A whole calibrator, from its input to its probabilities."""
+"""Calibrators and their corrections, traced from their own code."""
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from .._meta.responses import mend_sums
+from .._meta.source import ScoreClassifier
+from .._utils.numerics import row_sum
+from .._utils.probabilities import BASE_TOLERANCE, LARGEST_LOGIT, normalize_rows
+from ..calibration import _online_filters
 from ..calibration._core.base import BaseCalibrator
-from ..calibration._core.fold_models import AFTER_MEAN, BEFORE_MEAN
-from ._classifiers import both_columns, from_proba
+from ..calibration._core.fold_models import move_bound
+from ..calibration._core.scores import Scores
+from ..calibration._core.steps import Table, look_up
+from ..calibration._correction.base import BaseCorrection
+from ..calibration._correction.search import correct
+from ..calibration._online import OnlineCalibration
+from ._classifiers import from_proba
+from ._credal import as_interval, bounds_of, proba_of
 from ._dispatch import converts, trace
 from ._graph import Tensor
-from ._inputs import Rows
-from ._steps import StepWriter
+from ._inputs import Rows, precision
+from ._numpy import search_rows, stored
+from ._table import empty_table, encode_table, select_features
+from ._variants import first_rows
+
+_METHODS = ("predict", "predict_proba", "predict_interval")
+# How far rounding in float32 can move a score, relative to its size or to 1.
+_FLOAT32_NOISE = 1e-5
+
+
+@converts(ScoreClassifier)
+def _bare_scores(model: ScoreClassifier, method: str, rows: Rows) -> Tensor:
+    scores = _given_scores(rows, model.kind == "logits", model.tolerance_)
+    return from_proba(model._to_proba(scores), method)
+
+
+def _given_scores(rows: Rows, is_logits: bool, tolerance: float) -> Any:
+    """Read precomputed scores, and refuse the rows that `check_scores` does."""
+    scores = rows.numbers(dtype=precision(rows.example))
+    if is_logits:
+        rows.graph.refuse(_are_bad_logits(scores))
+        return scores
+    rows.graph.refuse(~(np.abs(scores - 0.5) <= 0.5 + BASE_TOLERANCE))
+    if scores.shape[1] > 1:
+        total = row_sum(scores)
+        rows.graph.refuse((np.abs(total - 1) > tolerance) | (total <= 0))
+    return scores
+
+
+def _are_bad_logits(logits: Any) -> Any:
+    """Mark the logits that are too large or NaN, and the rows that are all -inf."""
+    is_bad = ~(logits < LARGEST_LOGIT)
+    if logits.shape[1] == 1:
+        return is_bad
+    return is_bad | (logits.max(axis=1, keepdims=True) < -LARGEST_LOGIT)
 
 
 @converts(BaseCalibrator)
 def _calibrator(model: BaseCalibrator, method: str, rows: Rows) -> Any:
-    if method not in ("predict", "predict_proba"):
+    if method not in _METHODS:
         return NotImplemented
-    source = model._stages()[0]
-    reader, n_classes = source._reader_, len(model.classes_)
-    classifiers = source._fitted_models()
+    scores = _read_scores(model, rows)
+    if method != "predict_interval":
+        return from_proba(model._pool(model._apply_map(scores)), method)
+    wrapped = None
+    if model._wraps_method("predict_credal_set"):
+        models, proba = model._fitted_models(), scores.proba()
+        lower, upper = zip(*(bounds_of(each, rows) for each in models), strict=True)
+        if scores.is_logits:
+            proba = normalize_rows(np.concatenate([proba_of(m, rows) for m in models]))
+        wrapped = np.concatenate(lower), np.concatenate(upper), proba
+    return as_interval(*model._bounds(scores, wrapped))
+
+
+def _read_scores(model: BaseCalibrator, rows: Rows) -> Scores:
+    """Return the scores that the map takes; those of fold models follow one another."""
+    reader = model._reader_
     if reader.method is None:
-        parts = [rows.numbers()]
-    else:
-        parts = [trace(c, reader.method, rows) for c in classifiers]
-    # The fold models' rows pass through the map together.
-    scores = np.concatenate([_all_columns(p, reader.is_logits) for p in parts])
-    write = StepWriter(n_classes, has_noisy_ties=not rows.graph.is_exact)
-    proba = write(model._score_steps(), scores)
-    # A graph cannot raise an error, and a table would turn NaN into a number.
-    total = write(reader.as_step(), scores).proba.sum(1, keepdims=True)
-    is_valid = (total > 0.5) & ~np.isnan(scores).any(1, keepdims=True)
-    proba = np.where(is_valid, proba, np.nan)
-    if len(parts) > 1:
-        logs = write(BEFORE_MEAN, proba).reshape(len(parts), -1, n_classes)
-        proba = write(AFTER_MEAN, logs.mean(axis=0))
-    return from_proba(proba, method)
+        return reader.as_step()(_given_scores(rows, reader.is_logits, reader.tolerance))
+    models = model._fitted_models()
+    values = np.concatenate([trace(each, reader.method, rows) for each in models])
+    values = values if values.ndim > 1 else values[:, None]
+    is_bad = _are_bad_logits(values) if reader.is_logits else np.isnan(values)
+    is_bad = is_bad.reshape(len(models), -1, values.shape[1])
+    rows.graph.refuse(is_bad.transpose(1, 0, 2))
+    if not reader.is_logits:
+        # Their dtype decides which rows count as normalised, and so which stay tied.
+        dtype = precision(models[0].predict_proba(first_rows(rows.example)))
+        values = mend_sums(values.astype(dtype))
+    return reader.as_step()(values)
 
 
-def _all_columns(scores: Tensor, is_logits: bool) -> Tensor:
-    scores = scores if scores.ndim > 1 else scores[:, None]
-    if scores.shape[1] > 1:
-        return scores
-    return scores * np.array([-0.5, 0.5]) if is_logits else both_columns(scores)
+@look_up.register
+def _look_up(x: Tensor, table: Table) -> Any:
+    edges, row = table.edges, table.map_index if len(table.edges) > 1 else 0
+    if len(table.coefficients) == 1 and not x.graph.is_exact:
+        edges = np.array([_clear_of_ties(each) for each in edges])
+    piece = search_rows(edges, row, x)
+    if np.any(row):
+        piece = piece + row * (edges.shape[1] + 1)
+    arrays = stored([table.edges, table.coefficients, table.map_index])
+    return Table(*arrays).evaluate(x, piece)
+
+
+def _clear_of_ties(edges: NDArray) -> NDArray:
+    """Move a staircase's edges a little, away from the scores that lie on them.
+
+    A classifier of a few categories gives few scores, and those are the edges. Noise
+    from float32 would put every such row on a side of its edge at random.
+    """
+    moved, edges = edges.copy(), edges[np.isfinite(edges)]
+    # Scores are rounded, so an edge whose last bit is set lies just below one.
+    is_below = edges.view(np.int64) % 2 == 1
+    scores = np.where(is_below, np.nextafter(edges, np.inf), edges)
+    scores, index = np.unique(scores, return_inverse=True)
+    gaps = np.diff(scores, prepend=-np.inf, append=np.inf)
+    room = np.minimum(gaps[:-1], gaps[1:]) / 100
+    room = np.minimum(room, _FLOAT32_NOISE * (1 + np.abs(scores)))
+    moved[: len(edges)] = edges + np.where(is_below, -1, 1) * room[index]
+    return moved
+
+
+@converts(BaseCorrection)
+def _correction(model: BaseCorrection, method: str, rows: Rows) -> Any:
+    if method not in _METHODS:
+        return NotImplemented
+    positions = model._score_positions_
+    scored = rows if positions is None else rows.select(positions)
+    before = after = trace(model.calibrator_, "predict_proba", scored)
+    table = empty_table(rows)
+    if (view := model._view_) is not None:
+        features = select_features(rows, view["features"])
+        table = encode_table(features, view["schema"], allow_infinity=True)
+    if model._correction_ is not None:
+        after = correct(stored(model._correction_), table, before)
+    if isinstance(model, OnlineCalibration):
+        state = stored(model._online_)
+        after = _online_filters.predict(state["basis"], state["forecast"], table, after)
+    if method != "predict_interval":
+        return from_proba(after, method)
+    lower, upper = bounds_of(model.calibrator_, scored)
+    if after is not before:
+        lower = np.minimum(move_bound(lower, before, after), after)
+        upper = np.maximum(move_bound(upper, before, after), after)
+    return as_interval(lower, upper)

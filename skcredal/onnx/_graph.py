@@ -55,10 +55,14 @@ class Tensor(NDArrayOperatorsMixin):
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose(*range(self.ndim)[::-1])
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kw: Any) -> Any:
-        # `x += 1` can only rebind the name, since a graph's values never change.
-        if kw.get("out", [None])[0] is inputs[0] is self:
-            del kw["out"]
+        # A graph's values never change, so code that passes `out` must go on with the
+        # result, as `x += 1` does.
+        kw.pop("out", None)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.__array_function__(function, (), inputs, kw)
 
@@ -70,12 +74,12 @@ class Tensor(NDArrayOperatorsMixin):
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         raise cannot_export("Code that reads the rows' values", "it has no graph.")
 
-    __bool__ = __iter__ = __array__
+    __bool__ = __iter__ = __len__ = __array__
 
     def __getitem__(self, key: Any) -> "Tensor":
         return FUNCTIONS["getitem"](self, key)
 
-    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+    def astype(self, dtype: Any, order: Any = "K", copy: bool = True) -> "Tensor":
         if np.dtype(dtype) == self.dtype:
             return self
         return self.graph("Cast", self, to=_onnx_type(dtype))
@@ -83,9 +87,12 @@ class Tensor(NDArrayOperatorsMixin):
     def reshape(self, *shape: Any) -> "Tensor":
         return np.reshape(self, shape[0] if np.ndim(shape[0]) else shape)  # type: ignore
 
+    def transpose(self, *axes: int) -> "Tensor":
+        return self.graph("Transpose", self, perm=list(axes))
+
     sum, mean, max, min = map(_as_method, (np.sum, np.mean, np.max, np.min))
     any, all, argmax = map(_as_method, (np.any, np.all, np.argmax))
-    take, clip = map(_as_method, (np.take, np.clip))
+    take, clip, round = map(_as_method, (np.take, np.clip, np.round))
 
 
 class Part(NamedTuple):

@@ -1,83 +1,61 @@
-"""CreNet's novelty, and the share of its set that goes to the vacuous one."""
+"""Novelty, and the credal sets that widen with it."""
+
+from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from ..crenet._novelty import Novelty
-from ..novelty._neighbours import SMALLEST_ANGLE, Index
-from ..novelty._reference import Reference
-from ._graph import Tensor, concatenate, sigmoid, softplus
-from ._space import coordinates, project
-from ._table import GraphTable
-
-
-def vacuous_share(
-    kept: Novelty, table: GraphTable, features: Tensor, upper: Tensor
-) -> Tensor:
-    """Return the share as a column, from features of (n_members, n_rows, width)."""
-    reference, scale = kept["inputs"], kept["scale"]
-    queries = project(coordinates(kept["space"], table), reference["projection"])
-    of_inputs, is_common, skipped = _measure(reference, queries)
-    side_by_side = features.transpose(1, 0, 2).apply("Flatten")
-    points = project(side_by_side, kept["projection"])
-    parts = concatenate([of_inputs, _feature_parts(kept, points, skipped)])
-
-    parts = parts * scale["slopes"] + scale["offsets"]
-    scores = parts.max() + (parts - parts.max()).exp().sum().log()
-    scores = scores * scale["slope"] + scale["offset"]
-    scores = is_common.where(-softplus(-scores), scores)
-    log_odds = (scores - scale["midpoint"]) * scale["steepness"]
-    return sigmoid(log_odds - upper.max().log() * scale["implausibility"])
+from .._meta.unwrap import has_method
+from .._utils.probabilities import normalize_rows
+from ..credal._bounds import mix_with_vacuous
+from ..novelty import DistanceAwareClassifier
+from ..novelty._model import Views, novelty_scores, percentile, vacuous_share
+from ..novelty._transformers import preprocessing
+from ._credal import as_interval, bounds_of
+from ._dispatch import converts, trace, transform
+from ._graph import cannot_export
+from ._inputs import Rows
+from ._numpy import stored
+from ._table import encode_table, select_features
 
 
-def _measure(reference: Reference, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the inputs' two scores, which rows are common, and the rows' twins."""
-    index, twins = reference["index"], reference["twins"]
-    squares = _squared_distances(index, _products(index, queries), queries)
-    skipped = squares < twins["radius"]
-    is_common = (skipped.astype(np.float64) @ twins["shares"][:, None]) > 1 - 1e-12
-    parts = _log_parts(index, skipped.where(np.inf, squares), twins["radius"])
-    return parts, is_common, skipped
+def from_views(model: Any, method: str, views: Views, lower: Any, upper: Any) -> Any:
+    """Answer `predict_novelty`, or else widen these bounds for `predict_interval`."""
+    scale = model._novelty["scale"]
+    scores = novelty_scores(stored(model._novelty), views)
+    if method == "predict_novelty":
+        return percentile(scale, scores)
+    share = vacuous_share(scale, scores, upper)
+    return as_interval(*mix_with_vacuous(lower, upper, share))
 
 
-def _feature_parts(kept: Novelty, points: Tensor, skipped: Tensor) -> Tensor:
-    index, floor = kept["neighbours"]["index"], kept["neighbours"]["floor"]
-    dots = skipped.where(-np.inf, _products(index, points))
-    length = points.square().sum().sqrt() + 1e-50
-    cosines = dots * (2 * index["halves"] + 1e-100) ** -0.5 / length
-
-    means, whitening = kept["gaussians"]["means"], kept["gaussians"]["whitening"]
-    white = (points.take(np.arange(len(whitening))) / length) @ whitening
-    central = _squared_distances(means, _products(means, white), white)
-    return concatenate(
-        [
-            _log_parts(index, _squared_distances(index, dots, points), floor),
-            _log_parts(index, 2.0 - 2.0 * cosines, SMALLEST_ANGLE),
-            _log_parts(means, central, 1e-6),
-        ]
-    )
+def refuse_training_rows(model: Any, remedy: str) -> None:
+    """Refuse a novelty model that consists of training rows, not of prototypes."""
+    if "formula" in model._novelty:
+        raise cannot_export(
+            model,
+            "it was fitted by an earlier release, and its novelty model holds training "
+            f"rows. Fit it again, or {remedy}.",
+        )
 
 
-def _products(index: Index, queries: Tensor) -> Tensor:
-    if not sparse.issparse(index["points"]):
-        return queries @ index["points"]
-    # A dense copy could exceed ONNX's 2 GB, so each row's entries are summed in turn.
-    rows = index["points"].tocsc()
-    terms = queries.take(np.r_[0, rows.indices].astype(np.int64)) * np.r_[0, rows.data]
-    sums, ends = terms.apply("CumSum", 1), rows.indptr.astype(np.int64)
-    return sums.take(ends[1:]) - sums.take(ends[:-1])
-
-
-def _squared_distances(index: Index, dots: Tensor, queries: Tensor) -> Tensor:
-    return queries.square().sum() - 2.0 * (dots - index["halves"])
-
-
-def _log_parts(index: Index, squares: Tensor, floor: float) -> Tensor:
-    """Return the log distance to the sample, and its ratio to the next class's."""
-    n_sampled = len(index["halves"])
-    labels = np.searchsorted(index["starts"], np.arange(n_sampled), side="right")
-    nearest = squares.graph.constant(labels).take(squares.apply("ArgMin", axis=1))
-    second = nearest.apply("Equal", labels).where(np.inf, squares).min().maximum(floor)
-    first = squares.min().maximum(floor)
-    first = (first < np.inf).where(first, floor)
-    return concatenate([first, (first / second).maximum(1e-6)]).log() / 2.0
+@converts(DistanceAwareClassifier)
+def _distance_aware(model: DistanceAwareClassifier, method: str, rows: Rows) -> Any:
+    if method not in ("predict_novelty", "predict_interval"):
+        return NotImplemented
+    refuse_training_rows(model, "export its estimator_")
+    tables = []
+    for number, schema in enumerate(model._schemas_):
+        view = rows
+        if number or not model._reads_X_:
+            view = select_features(rows, model._features_)
+            for step in preprocessing(model.estimator_) * (model._features_ is None):
+                view = transform(step, view)
+        tables.append(encode_table(view, schema, allow_infinity=True))
+    if has_method(model.estimator_, "predict_credal_set"):
+        lower, upper = bounds_of(model.estimator_, rows)
+    elif hasattr(model.estimator_, "predict_proba"):
+        lower = upper = normalize_rows(trace(model, "predict_proba", rows))  # type: ignore
+    else:
+        label = trace(model, "predict", rows)[:, None]
+        lower = upper = 1.0 * (label == np.arange(len(model.classes_)))
+    return from_views(model, method, Views(tables), lower, upper)

@@ -1,11 +1,16 @@
-"""NumPy's functions on tensors, with NumPy's rules for dtypes."""
+"""NumPy's functions on tensors, with NumPy's rules for dtypes.
+
+With these, the estimators' own prediction code writes its graph when it is given
+tensors. A function that is missing here refuses the export by its name.
+"""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+from numpy.typing import NDArray
+from scipy import sparse, special
 
 from ._graph import FUNCTIONS, Graph, Tensor
 
@@ -15,7 +20,7 @@ _OPERATORS = {
     np.multiply: "Mul",
     np.divide: "Div",
     np.power: "Pow",
-    np.matmul: "MatMul",
+    np.sin: "Sin",
     np.maximum: "Max",
     np.minimum: "Min",
     np.negative: "Neg",
@@ -24,7 +29,6 @@ _OPERATORS = {
     np.exp: "Exp",
     np.log: "Log",
     np.sqrt: "Sqrt",
-    np.floor: "Floor",
     np.rint: "Round",
     np.isnan: "IsNaN",
     np.isinf: "IsInf",
@@ -44,6 +48,29 @@ _REDUCTIONS = {
     np.max: "ReduceMax",
     np.min: "ReduceMin",
 }
+# A sparse matrix is stored densely up to this many entries.
+_MOST_DENSE = 2**22
+
+
+class _Stored(np.ndarray):
+    """An array that tensors can index. NumPy does not ask indices how to do that."""
+
+    def take(self, indices: Any, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        if not isinstance(indices, Tensor):
+            return super().take(indices, axis, *rest, **options)
+        return take(self.ravel() if axis is None else self, indices, axis or 0)
+
+    def __getitem__(self, key: Any) -> Any:
+        return take(self, key) if isinstance(key, Tensor) else super().__getitem__(key)
+
+
+def stored(state: Any) -> Any:
+    """Prepare the arrays in an estimator's nested state to be indexed by tensors."""
+    if isinstance(state, dict):
+        return {key: stored(value) for key, value in state.items()}
+    if type(state) in (list, tuple):
+        return type(state)(map(stored, state))
+    return state.view(_Stored) if isinstance(state, np.ndarray) else state
 
 
 def implements(function: Any) -> Callable[[Callable], Callable]:
@@ -64,7 +91,9 @@ def _promote(*values: Any) -> list[Any]:
     return [_cast(value, dtype) for value in values]
 
 
-def _apply_ufunc(ufunc: Any, *inputs: Any) -> Tensor:
+def _apply_ufunc(ufunc: Any, *inputs: Any, dtype: Any = None) -> Tensor:
+    if dtype is not None:
+        inputs = tuple(_cast(x, dtype) for x in inputs)
     # Python's numbers take on the precision of the other input.
     given = [
         type(x) if type(x) in (int, float) else getattr(x, "dtype", np.dtype(bool))
@@ -87,8 +116,23 @@ FUNCTIONS |= {function: partial(_reduce, op) for function, op in _REDUCTIONS.ite
 FUNCTIONS |= {
     np.not_equal: lambda a, b: ~(a == b),
     np.square: lambda x: x * x,
+    np.isneginf: lambda x: x == -np.inf,
     np.isfinite: lambda x: np.abs(x) < np.inf,
     np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    np.round: lambda x, decimals: np.rint(x * 10.0**decimals) / 10.0**decimals,
+    np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))),
+    np.arcsinh: lambda x: np.sign(x) * np.log(np.abs(x) + np.sqrt(x * x + 1)),
+    # ONNX Runtime 1.20 has these two for float32 only.
+    np.floor: lambda x: np.rint(x) - (np.rint(x) > x),
+    np.cos: lambda x: np.sin(x + np.pi / 2),
+    np.hstack: lambda parts: np.concatenate(parts, axis=1),
+    np.transpose: lambda x, axes: x.transpose(*axes),
+    np.cumsum: lambda x, axis: x.graph("CumSum", x, axis),
+    np.argmin: lambda x, axis: np.argmax(-x, axis),
+    np.partition: lambda x, kth, axis: np.sort(x, axis),
+    np.median: lambda x, axis: np.quantile(x, [0.5], axis)[0],
+    special.logit: lambda p: np.log(p / (1 - p)),
+    special.entr: lambda p: -p * np.log(np.where(p > 0, p, 1)),
     np.any: lambda x, axis, **kw: np.sum(x.astype(np.float32), axis, **kw) > 0,
     np.all: lambda x, axis, **kw: ~np.any(~x, axis, **kw),
     # ONNX Runtime's Sigmoid loses small results, whose logarithms later steps take.
@@ -102,6 +146,18 @@ def _log1p(x: Tensor) -> Tensor:
     rounded = 1 + x
     exact = np.log(rounded) * (x / (rounded - 1))
     return np.where((rounded == 1) | (x == np.inf), x, exact)
+
+
+@implements(np.matmul)
+def _matmul(a: Any, b: Any) -> Tensor:
+    if not sparse.issparse(b):
+        return _graph_of(a, b)("MatMul", *_promote(a, b))
+    if np.prod(b.shape) <= _MOST_DENSE:
+        return a @ b.toarray()
+    # ONNX has no sparse product, so the columns' terms are summed end to end.
+    b = sparse.csc_array(b)
+    sums = np.cumsum(a[:, np.r_[0, b.indices]] * np.r_[0, b.data], axis=1)
+    return sums[:, b.indptr[1:]] - sums[:, b.indptr[:-1]]
 
 
 @implements(np.argmax)
@@ -120,9 +176,11 @@ def _where(condition: Any, a: Any, b: Any) -> Tensor:
 
 @implements(np.concatenate)
 def _concatenate(parts: Any, axis: int = 0) -> Tensor:
+    parts = _promote(*parts)
+    parts = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     if len(parts) == 1:
         return parts[0]
-    return _graph_of(*parts)("Concat", *_promote(*parts), axis=axis)
+    return _graph_of(*parts)("Concat", *parts, axis=axis)
 
 
 @implements(np.expand_dims)
@@ -141,9 +199,45 @@ def _reshape(x: Tensor, shape: Any) -> Tensor:
     return x.graph("Reshape", x, [-1 if size is None else size for size in shape])
 
 
-@implements(np.transpose)
-def _transpose(x: Tensor, axes: Any) -> Tensor:
-    return x.graph("Transpose", x, perm=list(axes))
+def _sorted(x: Tensor, axis: int) -> list[Tensor]:
+    """Return the sorted values and their positions. Ties keep their order."""
+    x = np.where(np.isnan(x), np.inf, x) if x.dtype.kind == "f" else x  # type: ignore
+    return x.graph.outputs(2, "TopK", x, [x.shape[axis]], axis=axis, largest=0)
+
+
+@implements(np.sort)
+def _sort(x: Tensor, axis: int) -> Tensor:
+    return _sorted(x, axis)[0]
+
+
+@implements(np.argsort)
+def _argsort(x: Tensor, axis: int, kind: str = "stable") -> Tensor:
+    return _sorted(x, axis)[1]
+
+
+@implements(np.lexsort)
+def _lexsort(keys: Any, axis: int) -> Any:
+    order = np.argsort(keys[0], axis)
+    for key in keys[1:]:
+        again = np.argsort(np.take_along_axis(key, order, axis), axis)
+        order = np.take_along_axis(order, again, axis)
+    return order
+
+
+@implements(np.quantile)
+def _quantile(x: Tensor, levels: Any, axis: int) -> Tensor:
+    """Interpolate linearly between the sorted values. The levels' axis comes first."""
+    ordered, parts = np.sort(x, axis), []
+    for rank in np.multiply(levels, x.shape[axis] - 1):
+        low, high = (take(ordered, int(f(rank)), axis) for f in (np.floor, np.ceil))
+        share = rank % 1
+        parts.append((1 - share) * low + share * high if share else low)
+    return np.stack(parts)
+
+
+@implements(np.take_along_axis)
+def _take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    return x.graph("GatherElements", x, indices, axis=axis)
 
 
 @implements(np.take)
@@ -174,17 +268,35 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
     return x
 
 
+def search_rows(edges: NDArray, row: Any, x: Tensor, side: str = "left") -> Tensor:
+    """Count the edges before each value, by an unrolled bisection.
+
+    `edges` is a matrix of sorted rows, and `row` says in which to search: one for all
+    values, or one for each column of `x`.
+    """
+    n_steps = max(edges.shape[1].bit_length(), 1)
+    # Nothing exceeds NaN, so the search stays within the edges.
+    padded = np.full((len(edges), 2**n_steps), np.nan)
+    padded[:, : edges.shape[1]] = edges
+    # Each step doubles the index, so it reads only the edges that it can meet.
+    index = row
+    for step in 2 ** np.arange(n_steps)[::-1]:
+        edge = stored(padded.ravel()[step - 1 :: 2 * step])[index]
+        index = 2 * index + (edge < x if side == "left" else edge <= x)
+    return index - row * 2**n_steps if np.any(row) else index
+
+
 @implements(np.searchsorted)
 def _searchsorted(edges: Any, x: Tensor, side: str = "left") -> Tensor:
-    """Search a sorted array by an unrolled bisection."""
-    n_steps = max(len(edges).bit_length(), 1)
-    # Nothing exceeds NaN, so the search stays within the edges.
-    padded = np.r_[edges, np.full(2**n_steps - len(edges), np.nan)]
-    index: Any = x.graph.constant(0)
-    for step in 2 ** np.arange(n_steps)[::-1]:
-        edge = take(padded, index + (step - 1))
-        index = np.where(edge < x if side == "left" else edge <= x, index + step, index)
-    return index
+    return search_rows(np.asarray(edges)[None], 0, x, side)
+
+
+@implements(np.interp)
+def _interp(x: Tensor, knots: NDArray, values: NDArray) -> Tensor:
+    x, widths = np.clip(x, knots[0], knots[-1]), np.diff(knots)
+    slopes = np.r_[np.diff(values) / np.where(widths > 0, widths, 1), 0]
+    piece = np.searchsorted(knots[1:], x, side="right")
+    return take(values, piece) + take(slopes, piece) * (x - take(knots, piece))
 
 
 def softmax(x: Tensor) -> Tensor:
