@@ -1,7 +1,7 @@
 """Coverage and abstention's error on real streams, with labels that come late."""
 
-from collections.abc import Iterator
-from copy import deepcopy
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ from .streams import DELAYS, STREAMS, Stream, load_stream, replay
 from .tools import Options, table
 
 PERIOD = 1000
-MAX_RISKS = (0.15, 0.08)
 
 
 def by_period(values: np.ndarray) -> np.ndarray:
@@ -21,16 +20,22 @@ def by_period(values: np.ndarray) -> np.ndarray:
     return values[: len(values) // PERIOD * PERIOD].reshape(-1, PERIOD).sum(axis=1)
 
 
-def outputs(model: Any, method: str, stream: Stream, delay: int | None) -> list:
-    """Return a method's results and the predictions; without `delay`, never update."""
-    model = deepcopy(model)
-    batches = [stream.X_later] if delay is None else replay(model, stream, delay)
-    parts = [(getattr(model, method)(X), model.predict(X)) for X in batches]
-    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+def batches(model: Any, stream: Stream, delay: int | None) -> Iterable:
+    """Replay the stream; without a `delay`, never update."""
+    return [stream.X_later] if delay is None else replay(model, stream, delay)
+
+
+def as_scores(trees: LGBMClassifier, stream: Stream) -> Stream:
+    """Train on four fifths of the first rows, and replace the others by their scores."""
+    n = len(stream.y) * 4 // 5
+    trees.fit(stream.X[:n], stream.y[:n])
+    X, X_later = map(trees.predict_proba, (stream.X[n:], stream.X_later))
+    return stream._replace(X=X, y=stream.y[n:], X_later=X_later)
 
 
 def sets_cell(model: Any, stream: Stream, delay: int | None) -> str:
-    sets, _ = outputs(model, "predict_set", stream, delay)
+    model.fit(stream.X, stream.y)
+    sets = np.vstack([model.predict_set(X) for X in batches(model, stream, delay)])
     codes = np.searchsorted(model.classes_, stream.y_later)
     hit, size = sets[np.arange(len(codes)), codes], sets.sum(axis=1).mean()
     if model.by_class:
@@ -40,7 +45,12 @@ def sets_cell(model: Any, stream: Stream, delay: int | None) -> str:
 
 
 def risk_cell(model: Any, stream: Stream, delay: int | None) -> str:
-    abstains, predicted = outputs(model, "predict_abstain", stream, delay)
+    model.fit(stream.X, stream.y)
+    parts = [
+        (model.predict_abstain(X), model.predict(X))
+        for X in batches(model, stream, delay)
+    ]
+    abstains, predicted = map(np.concatenate, zip(*parts, strict=True))
     answered, is_error = ~abstains, ~abstains & (predicted != stream.y_later)
     counts = by_period(answered)
     if not (is_busy := counts >= 100).any():
@@ -57,25 +67,33 @@ def run(options: Options) -> Iterator[str]:
     set_rows, risk_rows = [], []
     for name in ["synthetic"] if options.quick else STREAMS:
         stream, label = load_stream(name), name.replace("_", " ")
-        rows = stream.X, stream.y
-        plain = sc.ConformalClassifier(trees, delay=delay).fit(*rows)
-        models = [
-            plain,
-            sc.ConformalClassifier(online).fit(*rows),
-            sc.ConformalClassifier(trees, by_class=True, delay=delay).fit(*rows),
-        ]
-        cells = [sets_cell(model, stream, delay) for model in models]
-        set_rows.append([label, sets_cell(plain, stream, None), *cells])
-        plain, *models = (
-            sc.AbstainingClassifier(model, max_risk=risk, delay=delay).fit(*rows)
-            for model, risk in [
-                (trees, MAX_RISKS[0]),
-                (online, MAX_RISKS[0]),
-                (trees, MAX_RISKS[1]),
+        scores = as_scores(trees, stream)
+        source = {
+            "estimator": "probabilities",
+            "classes": trees.classes_,
+            "delay": delay,
+        }
+        set_rows.append(
+            [
+                label,
+                sets_cell(sc.ConformalClassifier(**source), scores, None),
+                sets_cell(sc.ConformalClassifier(**source), scores, delay),
+                sets_cell(sc.ConformalClassifier(online), stream, delay),
+                sets_cell(
+                    sc.ConformalClassifier(**source, by_class=True), scores, delay
+                ),
             ]
         )
-        cells = [risk_cell(model, stream, delay) for model in (plain, *models)]
-        risk_rows.append([label, risk_cell(plain, stream, None), *cells])
+        careful = partial(sc.AbstainingClassifier, max_risk=0.15)
+        risk_rows.append(
+            [
+                label,
+                risk_cell(careful(**source), scores, None),
+                risk_cell(careful(**source), scores, delay),
+                risk_cell(careful(online), stream, delay),
+                risk_cell(careful(**source, max_risk=0.08), scores, delay),
+            ]
+        )
     header = ["stream", "never updated", "partial_fit", "around OnlineCalibration"]
     title = "Sets at 90%: coverage (in the worst period), and mean size"
     yield table(title, [*header, "by_class: the worst class"], set_rows)

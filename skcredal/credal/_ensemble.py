@@ -41,8 +41,8 @@ from ._set import CredalSet
 _TREES_PER_MEMBER = 20
 _FEWEST_TREES_PER_MEMBER = 5
 _DISSENT_POWER = 3
-# Members with no more training errors than this share memorise their rows. Fewer rows
-# than these are not worth folds.
+# Members memorise if all of them miss no more than this share of the training rows.
+# Fewer rows than these are not worth folds.
 _MEMORISED_ERROR, _FEWEST_ROWS = 0.01, 100
 
 
@@ -253,10 +253,11 @@ class CredalEnsembleClassifier(
             sets = (self._credal_set(self._pool(votes, True)) for votes in parts)
             found = (np.column_stack(part.uncertainty()[1:]) for part in sets)
             return stack_chunks(found, len(y)).T
-        values = np.array(self.predict_uncertainty(X)[1:])
-        if not is_fitted_here or len(y) < _FEWEST_ROWS:
-            return values
-        if not self._layout_[1] and np.mean(self.predict(X) != y) > _MEMORISED_ERROR:
+        seen = self.predict_credal_set(X)
+        values = np.array(seen.uncertainty()[1:])
+        codes = label_codes(y[is_counted], self.classes_)
+        error = np.mean(seen.upper[everyone[is_counted], codes] < 0.5)
+        if not is_fitted_here or len(y) < _FEWEST_ROWS or error > _MEMORISED_ERROR:
             return values
         fold = deal_folds(find_units(X, y, params.get("groups")), y, 5)
         for is_out in fold == np.unique(fold)[:, None]:

@@ -70,6 +70,7 @@ def test_prediction_is_the_ensembles_own(ensemble, frozen):
         RandomForestClassifier(80),
         ExtraTreesClassifier(15),
         make_pipeline(StandardScaler(), BaggingClassifier(KNeighborsClassifier(1), 60)),
+        KNeighborsClassifier(10, weights="distance"),
         GaussianNB(),
     ],
 )

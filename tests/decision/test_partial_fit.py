@@ -1,6 +1,7 @@
 """Targets that hold under drift, with labels that come late."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import skcredal as sc
 from skcredal import AbstainingClassifier, ConformalClassifier
@@ -208,3 +211,56 @@ def test_nested_wrappers_are_both_updated_unless_frozen():
     assert pickle.dumps(alone) == stored
     with pytest.raises(ValueError, match=r"delays \[100, 400\]"):
         AbstainingClassifier(inner, cv=2, delay=100).fit(X, Y)
+
+
+def online(delay):
+    return sc.OnlineCalibration("logits", features=[], cv=2, delay=delay)
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_an_online_calibrator_is_updated_and_judged_as_it_was(in_pipeline):
+    inner = (
+        make_pipeline(FunctionTransformer(), online(600))
+        if in_pipeline
+        else online(600)
+    )
+    model, alone = ConformalClassifier(inner, cv=2).fit(X, Y), online(600).fit(X, Y)
+    missed = ~hits(replay(model, LATER[:4000], Y_LATER[:4000], 600), Y_LATER[:4000])
+    for start in range(0, 3400, 200):
+        alone.partial_fit(LATER[start : start + 200], Y_LATER[start : start + 200])
+    assert_allclose(model.predict_proba(X), alone.predict_proba(X))
+    assert model._tracker_["excess"] == pytest.approx(np.sum(missed[:3400] - 0.1))
+
+
+def test_an_interrupt_undoes_the_update_of_every_part(monkeypatch):
+    model = AbstainingClassifier(online(0), max_risk=0.2, cv=2).fit(X, Y)
+    stored, update = pickle.dumps(model), sc.OnlineCalibration.partial_fit
+
+    def interrupt(*args):
+        update(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sc.OnlineCalibration, "partial_fit", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.partial_fit(LATER[:500], Y_LATER[:500])
+    assert pickle.dumps(model) == stored
+    with pytest.raises(ValueError, match=r"delays \[0, 100\]"):
+        model.set_params(delay=100).fit(X, Y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["conformal", "bounded risk"])
+def test_a_model_of_the_last_release_goes_on(name):
+    path = Path(__file__).parents[1] / "stored" / "v0_2_0_defaults" / "models.pkl"
+    model, stored, _ = pickle.loads(path.read_bytes())[name]
+    rng = np.random.default_rng(0)
+    rows = rng.normal(stored.mean(axis=0), stored.std(axis=0), (6000, stored.shape[1]))
+    with np.errstate(divide="ignore"):
+        logits = 0.8 * np.log(model.predict_proba(rows))
+    codes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    found = replay(model, rows, model.classes_[codes], 0)
+    if name == "conformal":
+        assert hits(found, codes).mean() == pytest.approx(model.coverage, abs=0.015)
+    else:
+        is_wrong = logits.argmax(axis=1) != codes
+        assert is_wrong[~found].mean() == pytest.approx(model.max_risk, abs=0.02)
