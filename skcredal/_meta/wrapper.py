@@ -172,12 +172,6 @@ class WrapperMixin(VersionedMixin, MetaEstimatorMixin):
         # The default folds take groups, as this splitter does.
         return StratifiedGroupKFold() if is_default(self.cv) else self.cv
 
-    def _inherit_features(self, estimator: Any) -> None:
-        """Copy what a fitted estimator knows of its input columns."""
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(estimator, name):
-                setattr(self, name, getattr(estimator, name))
-
     def _record_columns(self, X: Any, model: Any = None) -> None:
         """Store the columns of `fit`. `hold_out` does that for those who call it."""
         record_columns(self, X, model)
