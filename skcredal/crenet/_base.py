@@ -17,7 +17,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._meta.units import find_units
+from .._meta.units import find_repeats, find_units
 from .._utils.chunks import stack_chunks
 from .._utils.columns import as_matrix
 from .._utils.sklearn_compat import Interval, StrOptions
@@ -162,7 +162,11 @@ class BaseNetworkEnsemble(CredalMixin, ClassifierMixin, NetworkState):
         sample = Sample(original, y, total if np.ptp(total) else None, original)
         schema = None
         if self.module is None:
-            schema = fit_table(original, self.categorical_features, weight, units=units)
+            # A level that fills one run of a sorted file is not one customer's.
+            owners = find_repeats(original, y) if groups is None else units
+            schema = fit_table(
+                original, self.categorical_features, weight, units=owners
+            )
             sample = sample._replace(X=pack(original, schema))
         validation = X_val, y_val, class_weights
         held_out = self._train(sample, schema, units, groups is not None, validation)

@@ -65,17 +65,12 @@ def read_container(X: Any) -> SliceDict | DatasetRows:
     """Check a dict of arrays or a dataset, and give its rows."""
     if not isinstance(X, Mapping):
         return X if isinstance(X, DatasetRows) else DatasetRows(X)
-    if not X.keys() or not all(isinstance(key, str) for key in X):
-        raise ValueError(
-            "The keys of a dict X name the arguments of module, so it needs one or "
-            f"more strings, got {list(X)}."
-        )
     arrays = {key: read_array(X[key], f"X[{key!r}]") for key in X}
     lengths = {key: len(array) for key, array in arrays.items()}
-    if len(set(lengths.values())) > 1:
+    if len(set(lengths.values())) != 1:
         raise ValueError(
-            f"The arrays in X have different numbers of rows: {lengths}. Pass one "
-            "entry for each row in each of them."
+            "A dict X needs one or more arrays with one entry for each row, but their "
+            f"lengths are {lengths}."
         )
     return SliceDict(**arrays)
 
@@ -111,35 +106,30 @@ def read_labels(X: Any, y: Any) -> Any:
 
 
 def _split_item(item: Any) -> tuple[Any, Any]:
-    if not isinstance(item, tuple):
-        return item, None
-    if len(item) > 2:
+    """Give an item's input, and its label or None."""
+    parts = item if isinstance(item, tuple) else (item,)
+    if len(parts) > 2:
         raise ValueError(
-            f"The items of the Dataset have {len(item)} parts. Return the input, or a "
+            f"The items of the Dataset have {len(parts)} parts. Return the input, or a "
             "pair (input, label); several inputs go in a dict."
         )
-    return item[0], item[1] if len(item) == 2 else None
+    return (*parts, None)[:2]
 
 
 def _stack(items: list[Any], rows: Any) -> np.ndarray:
+    """Check and stack the `items` that a dataset has at the positions `rows`."""
     arrays = [np.asarray(to_numpy(item)) for item in items]
     for row, array in zip(rows, arrays, strict=True):
-        if array.dtype.kind not in "biuf":
-            raise ValueError(
-                f"X must be numeric, but row {row} of the Dataset holds {array.dtype}. "
-                "Let the Dataset return tensors or arrays."
-            )
         if array.shape != arrays[0].shape:
             raise ValueError(
                 f"Row {row} of the Dataset has the shape {array.shape}, and row "
                 f"{rows[0]} has {arrays[0].shape}. Pad or crop them to one shape."
             )
-        if not np.isfinite(array).all():
-            raise ValueError(
-                f"X contains NaN or infinity in row {row}. Drop such rows, or fill "
-                "them in."
-            )
-    return np.stack(arrays)
+    stacked = np.stack(arrays)
+    if stacked.dtype.kind not in "biuf" or not np.isfinite(stacked).all():
+        for row, array in zip(rows, arrays, strict=True):
+            read_array(array[None], f"Item {row} of the Dataset")
+    return stacked
 
 
 def read_array(values: Any, name: str) -> np.ndarray:

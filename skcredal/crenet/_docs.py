@@ -26,8 +26,8 @@ module_params : dict, default=None
     ``module__<name>``.
 max_epochs : "auto" or int, default="auto"
     Length of the training. "auto" goes from 60 epochs for small data, or 100 with a
-    `module`, down to 8 for large data. It also tries both the sharp and the smooth
-    built-in networks; a number trains the sharp ones alone.
+    `module`, down to 8 for large data. On small or noisy data it also compares the
+    sharp and the smooth built-in networks; a number trains the sharp ones alone.
 batch_size : "auto" or int, default="auto"
     Largest number of rows in a batch. "auto" is 256. With a `module`, it is 128
     for between 257 and 30,000 rows.
@@ -67,8 +67,9 @@ dtype : {"auto", "float32", "float64"}, default="auto"
     `module` sees float64 only if `X` is a float64 array.
 callbacks : list of skorch.callbacks.Callback, default=None
     Callbacks of the skorch nets, each of which gets its own copy. With one that
-    judges a net, such as ``EarlyStopping``, the built-in members train apart. Any
-    other ``KeyboardInterrupt`` aborts `fit`. See :doc:`/networks`.
+    judges a net, such as ``EarlyStopping``, the built-in members train apart. With
+    such a one, a checkpoint or a logger, only the sharp networks are trained. See
+    :doc:`/networks`.
 n_jobs : int, default=None
     Number of joblib workers for members that train apart, as those with a
     `module` do. Threads of one process take turns, since they share torch's random

@@ -103,17 +103,6 @@ class Vectors(nn.Module):
         return sums.unflatten(0, (n_members, -1)).mT
 
 
-class Linear(nn.Module):
-    """A linear layer for (n_members, n_units, n_rows)."""
-
-    def __init__(
-        self, n_members: int, fan_in: int, width: int, generator: torch.Generator
-    ) -> None:
-        super().__init__()
-        self.weight = uniform_parameter((n_members, width, fan_in), fan_in, generator)
-        self.bias = uniform_parameter((n_members, width, 1), fan_in, generator)
-
-
 class TableNetwork(Backbone):
     """Embeddings of the columns, a learnt scale for each input, and hidden layers."""
 
@@ -146,7 +135,14 @@ class TableNetwork(Backbone):
         self.scale = nn.Parameter(torch.ones(n_members, 1, fan_in))
         self.hidden, self.dropouts = nn.ModuleList(), nn.ModuleList()
         for index, width in enumerate(widths):
-            self.hidden.append(Linear(n_members, fan_in, width, generator))
+            sizes = {
+                "weight": (n_members, width, fan_in),
+                "bias": (n_members, width, 1),
+            }
+            layer = {
+                k: uniform_parameter(v, fan_in, generator) for k, v in sizes.items()
+            }
+            self.hidden.append(nn.ParameterDict(layer.items()))
             rate = dropout or (layers["dropout"] if index == 0 else 0.0)
             shape = (n_draws, n_members, width)
             self.dropouts.append(Dropout(rate, shape, generator))
@@ -173,16 +169,12 @@ class TableNetwork(Backbone):
         if self.terms is not None:
             parts.append(self.terms.add_up(inputs, own))
         units = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
-        for index, (layer, dropout) in enumerate(
-            zip(self.hidden, self.dropouts, strict=True)
-        ):
-            assert isinstance(layer, Linear)
-            weight: Tensor = layer.weight
-            # Scaling the weights spares training a gradient for the fixed inputs.
-            if index == 0 and self.training:
-                weight = weight * self.scale
-            elif index == 0:
-                units = units * self.scale.mT
+        # In training, scaling the weights spares a gradient for the fixed inputs.
+        units = units if self.training else units * self.scale.mT
+        layers: Any = zip(self.hidden, self.dropouts, strict=True)
+        for index, (layer, dropout) in enumerate(layers):
+            is_scaled = index == 0 and self.training
+            weight = layer.weight * self.scale if is_scaled else layer.weight
             units = torch.baddbmm(layer.bias, weight, units)
             units = functional.silu(units) if self.is_smooth else units.relu_()
             units = dropout(units, draw)

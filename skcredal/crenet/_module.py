@@ -117,7 +117,11 @@ def inspect_module(
             with seeded_global_rng(0), default_device(device), torch.no_grad():
                 features = _call(backbone, inputs)
         except Exception as error:
-            failures.append((_describe(inputs), error))
+            if isinstance(inputs, dict):
+                failures.append((f"the keyword arguments {list(inputs)}", error))
+            else:
+                batch = f"a {inputs.dtype} batch of shape {tuple(inputs.shape)}"
+                failures.append((batch, error))
         else:
             return _check_features(features, rows.shape[0]), integers
     reasons = "; and on ".join(f"{batch}: {error}" for batch, error in failures)
@@ -166,12 +170,6 @@ def _encode(X: Any, integers: bool) -> np.ndarray | dict[str, np.ndarray]:
 
 def _call(module: nn.Module, inputs: Inputs) -> Any:
     return module(**inputs) if isinstance(inputs, dict) else module(inputs)
-
-
-def _describe(inputs: Inputs) -> str:
-    if isinstance(inputs, dict):
-        return f"the keyword arguments {list(inputs)}"
-    return f"a {inputs.dtype} batch of shape {tuple(inputs.shape)}"
 
 
 def _check_features(features: Any, n_rows: int) -> int:

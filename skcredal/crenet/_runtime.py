@@ -1,6 +1,7 @@
 """Devices, and the global random state that a user's module draws on."""
 
 import random
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -46,39 +47,25 @@ def default_device(device: torch.device) -> AbstractContextManager[Any]:
     return nullcontext() if torch.empty(0).is_cpu else device
 
 
-def resolve_device(device: str | torch.device) -> torch.device:
-    """Give the device that the option means in this process, which must have it."""
-    resolved = _parse_device(device)
-    if not _is_available(resolved):
+def nearest_device(option: str | torch.device) -> torch.device:
+    """Give the device that the option means, or the CPU if this process lacks it."""
+    name = "cuda" if option == "auto" else str(option)
+    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", name):
         raise ValueError(
-            f"device={str(device)!r} is not available: torch sees "
+            f"device must be 'auto', 'cpu', 'cuda' or 'cuda:<index>', got {option!r}."
+        )
+    device = torch.device(name)
+    n_gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return device if device.type == "cuda" and (device.index or 0) < n_gpus else CPU
+
+
+def resolve_device(option: str | torch.device) -> torch.device:
+    """Give the device that the option means in this process, which must have it."""
+    device = nearest_device(option)
+    if device == CPU and str(option).startswith("cuda"):
+        raise ValueError(
+            f"device={str(option)!r} is not available: torch sees "
             f"{torch.cuda.device_count()} CUDA devices. Use device='cpu', or "
             "device='auto' to take a GPU only when there is one."
         )
-    return resolved
-
-
-def nearest_device(device: str | torch.device) -> torch.device:
-    """Give the device that the option means, or the CPU if this process lacks it."""
-    resolved = _parse_device(device)
-    return resolved if _is_available(resolved) else CPU
-
-
-def _parse_device(device: str | torch.device) -> torch.device:
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        parsed = torch.device(device)
-    except (RuntimeError, TypeError):
-        parsed = None
-    if parsed is None or parsed.type not in ("cpu", "cuda"):
-        raise ValueError(
-            f"device must be 'auto', 'cpu', 'cuda' or 'cuda:<index>', got {device!r}."
-        )
-    return parsed
-
-
-def _is_available(device: torch.device) -> bool:
-    return device.type == "cpu" or (
-        torch.cuda.is_available() and (device.index or 0) < torch.cuda.device_count()
-    )
+    return device

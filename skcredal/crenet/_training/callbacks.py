@@ -103,22 +103,16 @@ def copy_callbacks(
 ) -> list[Any]:
     """Copy the callbacks for one net, with its own files and its own tags in logs."""
     memo: dict[int, Any] = {}
-    copies = [
-        (item[0], _copy(item[1], memo))
-        if isinstance(item, tuple)
-        else _copy(item, memo)
-        for item in callbacks
-    ]
+    copies = [_copy(item, memo) for item in callbacks]
     own = bare(copies)
-    loaders = [c for c in own if isinstance(c, stock.LoadInitState)]
-    reachable = own + [loader.checkpoint for loader in loaders]
+    loaded = [c.checkpoint for c in own if isinstance(c, stock.LoadInitState)]
     tag = f"member{member + 1}" if n_nets > 1 else ""
-    for loader in loaders:
-        _check_layout(loader.checkpoint, tag)
-    for callback in {id(c): c for c in reachable}.values():
+    for callback in {id(c): c for c in own + loaded}.values():
         if isinstance(callback, stock.ParamMapper):
             _adapt_mapper(callback, network)
         elif isinstance(callback, _CHECKPOINTS):
+            if callback in loaded:
+                _check_layout(callback, tag)
             _tag_files(callback, tag)
             callback.initialize()
         elif isinstance(callback, LOGGERS) and tag:
@@ -128,6 +122,8 @@ def copy_callbacks(
 
 def _copy(callback: Any, memo: dict[int, Any]) -> Any:
     """Copy a callback deeply, but share its output channels and open files."""
+    if isinstance(callback, tuple):
+        return callback[0], _copy(callback[1], memo)
     if callback is None or id(callback) in memo:
         return memo.get(id(callback))
     clone = memo[id(callback)] = object.__new__(type(callback))
@@ -168,16 +164,12 @@ def _is_saved(checkpoint: Any, tag: str) -> bool:
 
 def _check_layout(checkpoint: Any, tag: str) -> None:
     """Refuse to start afresh beside a checkpoint of stacked members, or the reverse."""
-    if not _is_saved(checkpoint, tag) and _is_saved(
-        checkpoint, "" if tag else "member1"
-    ):
-        found, wanted = (
-            ("one net", "each member") if tag else ("each member", "one net")
-        )
+    other, found = ("", "one net") if tag else ("member1", "each member")
+    if _is_saved(checkpoint, other) and not _is_saved(checkpoint, tag):
         raise ValueError(
-            f"LoadInitState found files for {found} in {checkpoint.dirname!r}, but "
-            f"this fit needs files for {wanted}. Resume with the members and the "
-            "callbacks that saved them, or use another dirname."
+            f"LoadInitState found files for {found} in {checkpoint.dirname!r}, unlike "
+            "those of this fit. Resume with the members and the callbacks that saved "
+            "them, or use another dirname."
         )
 
 
