@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._beta import BetaCalibration
+from .._centered import CenteredScaling
 from .._core.base import BaseCalibrator
 from .._core.inner import check_on_logits
 from .._gaussian_process import GaussianProcessCalibration
@@ -40,10 +41,11 @@ def default_candidates(
         )
 
     # One object for all the chains that start with it, so that it is fitted once.
-    gp_of_logits = gp("logits")
+    gp_of_logits, centered = gp("logits"), CenteredScaling("logits")
     candidates: dict[str, BaseCalibrator] = {
         "uncalibrated": Uncalibrated("logits"),
         "temperature": TemperatureScaling("logits"),
+        "centered": centered,
         "vector": VectorScaling("logits"),
         "shared spline": SplineCalibration("logits", shared=True),
         "gp": gp_of_logits,
@@ -52,9 +54,11 @@ def default_candidates(
         "gp + vector": VectorScaling(gp_of_logits, cv="in_sample"),
         "gp + matrix": MatrixScaling(gp_of_logits, cv="in_sample"),
         "log-log gp + matrix": MatrixScaling(gp("log_log"), cv="in_sample"),
-        # Alone it overfits, but a blend takes from it what the data supports.
+        # Alone these overfit, but a blend takes from them what the data supports.
         "gp + loose matrix": MatrixScaling(gp("log_proba"), alpha=0.01, cv="in_sample"),
+        "centered + loose matrix": MatrixScaling(centered, alpha=0.03, cv="in_sample"),
     }
+    loose = ["gp + loose matrix", "centered + loose matrix"]
     n_rows, n_classes = shape
     matrix_work = n_rows * n_classes**2
     has_matrix = matrix_work <= 2e9
@@ -63,7 +67,7 @@ def default_candidates(
         (
             total_weight < 5 * n_classes,
             "fewer than 5 rows a class",
-            ["beta", "isotonic", "gp + loose matrix"],
+            ["beta", "isotonic", *loose],
         ),
         (
             n_rows * n_classes > 1e7,
@@ -79,9 +83,9 @@ def default_candidates(
         (
             n_classes == 2,
             "with two classes, the others cover it",
-            ["vector", "gp + matrix", "gp + loose matrix"],
+            ["vector", "gp + matrix", *loose],
         ),
-        (matrix_work > 2e8, "too costly at this size", ["gp + loose matrix"]),
+        (matrix_work > 2e8, "too costly at this size", loose),
         (
             not has_matrix,
             "too costly at this size",

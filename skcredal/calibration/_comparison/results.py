@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 from scipy.stats import rankdata
 from sklearn import config_context
 
@@ -13,8 +14,10 @@ from ..._meta.source import ScoreClassifier
 from ..._utils.mixture import mixture_weights
 from .._core.inner import InnerData
 
-# Each candidate's pseudo-count in the blend, and the least share that is kept.
+# The candidates' mean pseudo-count in the blend, how steeply a candidate's count falls
+# with its log loss, and the least share that is kept.
 _PRIOR = 0.3
+_PRIOR_DECAY = 10
 _LEAST_SHARE = 0.01
 
 
@@ -32,8 +35,15 @@ def _as_evidence(weight: NDArray) -> NDArray:
 
 
 def blend_shares(likelihood: NDArray, weight: NDArray) -> NDArray:
-    """Return mixture weights, without those too small to be worth a prediction."""
-    shares = mixture_weights(likelihood, _as_evidence(weight), _PRIOR)[0]
+    """Return mixture weights, without those too small to be worth a prediction.
+
+    `likelihood` has a row for each held-out label and a column for each candidate. A
+    prior evens out the weights of candidates that do about equally well. It gives next
+    to nothing to one that is far worse, which on a few rows would dilute the best.
+    """
+    mean_log = np.average(np.log(likelihood), axis=0, weights=weight)
+    prior = _PRIOR * len(mean_log) * softmax(_PRIOR_DECAY * mean_log) + 1e-3
+    shares = mixture_weights(likelihood, _as_evidence(weight), prior)[0]
     shares[shares < min(_LEAST_SHARE, shares.max())] = 0
     return shares / shares.sum()
 
