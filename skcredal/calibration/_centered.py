@@ -26,7 +26,7 @@ _PRIOR_ROWS = 5
 # Student's t priors, with 4 degrees of freedom, on the logarithm of the slope of the
 # standardised scores, and on the share of the bias that is taken out.
 _PRIOR_CENTRE = np.array([np.log(2), 1.0])
-_PRIOR_SCALE = np.array([0.4, 0.2])
+_PRIOR_SCALE = np.array([0.35, 0.1])
 # Those two numbers, and the floor for zeros, are fitted on so many scores at most.
 _MOST_SCORES = 2**21
 
