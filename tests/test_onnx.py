@@ -42,6 +42,9 @@ from xgboost import XGBClassifier
 
 import skcredal as sc
 from skcredal.onnx import to_onnx
+from skcredal.onnx._graph import Graph
+from skcredal.onnx._inputs import read_rows
+from skcredal.onnx._variants import make_variants
 from tests.serving import assert_agrees, serve
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -413,6 +416,23 @@ def test_the_part_that_cannot_be_exported_is_named(name, model):
     model.temperature_ = 10.0
     with pytest.raises(TypeError, match=f"^{name} cannot be exported"):
         to_onnx(model, X)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_each_column_gets_its_variants(library):
+    X = library.DataFrame({"load": [0.5, 2.0], "age": [3, 4], "site": ["dock", "mill"]})
+    variants = dict(make_variants(read_rows(Graph(), X)))
+
+    def values(phrase, column):
+        return pd.Series(variants[f"rows with {phrase}"][column].to_list())
+
+    assert values("missing values", "load").isna().any()
+    assert values("missing values", "site").isna().any()
+    assert not values("unseen levels", "site").isin(["dock", "mill"]).all()
+    assert np.isinf(values("infinite values", "load")).any()
+    for column in ("load", "age"):
+        assert (values("zeros", column) == 0).any()
+        assert values("far values", column).max() > 1000
 
 
 def test_a_threshold_is_not_dropped():

@@ -93,9 +93,8 @@ def _batches(rows: Rows) -> Iterator[tuple[str, Any]]:
     index = np.arange(rows.example.shape[0])
     tensors = rows.graph.inputs + [part.tensor for part in rows.graph.parts]
     width = max(tensor.shape[-1] or 1 for tensor in tensors)
-    for batch in gen_batches(
-        len(index), min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // width + 1)
-    ):
+    size = min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // width + 1)
+    for batch in gen_batches(len(index), size):
         yield "example rows", take_rows(rows.example, index[batch])
     yield from make_variants(rows)
 

@@ -87,11 +87,9 @@ def with_cells(X: Any, changes: dict[int, tuple[Any, Any]]) -> Any:
 
 def find_error(function: Callable, rows: Rows, values: dict[int, Any]) -> bool:
     """Say whether a function refuses an example row with these values in columns."""
+    changes = {j: ([0], value) for j, value in values.items()}
     try:
-        X = with_cells(
-            first_rows(rows.example), {j: ([0], v) for j, v in values.items()}
-        )
-        function(X)
+        function(with_cells(first_rows(rows.example), changes))
     except Exception:  # Each library has errors of its own.
         return True
     return False
@@ -136,29 +134,37 @@ def make_variants(rows: Rows) -> Iterator[tuple[str, Any]]:
     for j, (column, cells) in enumerate(zip(rows.columns, _cells(base), strict=True)):
         kind, levels = column.block.dtype.kind, categories.get(j, cells)
         is_number = cells.dtype.kind in "iuf" or isinstance(cells[0], int | float)
-        if column.is_text or (kind == "f" and is_number):
+        if kind in "Of":
             change("missing values", j, column.aliases.get("", np.nan))
         if column.is_text or j in categories:
             change("other levels", j, rng.choice(np.fromiter(levels, object), _N_ROWS))
             # One unseen level in a column's dtype may be refused in every row.
             own_batch = f" in column {j}" if j in categories else ""
-            if kind == "i" or any(isinstance(level, str) for level in levels):
+            if kind in "if" or any(isinstance(level, str) for level in levels):
                 change(f"unseen levels{own_batch}", j, unseen_level(levels))
         elif kind in "if" and is_number:
             change("zeros", j, 0)
             size = 1 + max((abs(v) for v in cells if not is_missing(v)), default=0)
-            # Integers stay within every dtype but for the narrowest.
-            far = [3, -3, 30, -30, 1000, -1000] if kind == "f" else [1, 2, 3, 1, 2, 3]
-            change("far values", j, np.array(far) * size)
+            far = size * np.array([3, -3, 30, -30, 1000, -1000])
+            # Integers may be unsigned.
+            change("far values", j, far if kind == "f" else abs(far))
             if kind == "f":
                 change("infinite values", j, np.resize([np.inf, -np.inf], _N_ROWS))
-    for phrase, cells_by_column in changes.items():
-        used = np.unique([index for index, _ in cells_by_column.values()])
-        try:
-            variant = with_cells(base, cells_by_column)
-        except Exception:  # The container cannot hold such values, nor can a user's.
-            continue
-        yield f"rows with {phrase}", take_rows(variant, used)
+    for phrase, wanted in changes.items():
+        if not _can_hold(base, wanted):
+            wanted = {j: v for j, v in wanted.items() if _can_hold(base, {j: v})}
+        if wanted:
+            used = np.unique([index for index, _ in wanted.values()])
+            yield f"rows with {phrase}", take_rows(with_cells(base, wanted), used)
+
+
+def _can_hold(X: Any, changes: dict[int, tuple[Any, Any]]) -> bool:
+    """Say whether the columns' dtypes admit these values. A closed enum may not."""
+    try:
+        with_cells(X, changes)
+    except Exception:  # Each library has errors of its own.
+        return False
+    return True
 
 
 def _cells(X: Any) -> list[NDArray]:
