@@ -21,8 +21,10 @@ from ._core.scores import Scores
 from ._core.steps import Affine, Chain, Clip, Read, Softmax, Step
 from ._solvers.temperature import NEGLIGIBLE_GAP
 
-# A class's own rows are pooled with this many rows of an average class.
+# A class's own rows are pooled with so many rows of an average class: for its own
+# score, and for the other classes' scores.
 _PRIOR_ROWS = 5
+_PRIOR_ROWS_OF_CENTROID = 15
 # Student's t priors, with 4 degrees of freedom, on the logarithm of the slope of the
 # standardised scores, and on the share of the bias that is taken out.
 _PRIOR_CENTRE = np.array([np.log(2), 1.0])
@@ -158,6 +160,40 @@ class CenteredScaling(BaseCalibrator):
         check_numbers("temperature_", self.temperature_, (), POSITIVE)
 
 
+class CentroidScaling(CenteredScaling):
+    """The candidate that also learns which labels rise together, from a few rows.
+
+    Before centring, a row is compared with each class's mean row, as in a nearest
+    centroid classifier. The centroids are shrunk towards those that `CenteredScaling`
+    assumes, where only a class's own score is raised. Matrix scaling learns the same
+    better, but needs several rows for each class.
+    """
+
+    def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
+        super()._fit_map(scores, y, weight)
+        floor = self._reader_.log_floor, self._reader_.add_floor
+        scores = replace(scores, log_floor=floor[0], add_floor=floor[1])
+        others, lead = _mean_scores(scores, y, weight)
+        logits, identity = _row_centred(scores), np.eye(scores.n_classes)
+        members = identity[y] * weight[:, None]
+        shifts = (logits - others).T @ members * (1 - identity)
+        shifts /= members.sum(axis=0) + _PRIOR_ROWS_OF_CENTROID
+        centroids = shifts + max(lead.mean(), 0) * identity
+        centroids -= centroids.mean(axis=0)
+        self.centroids_ = centroids / (np.abs(centroids).max() or 1.0)
+        fit = _fit_centred(Scores(logits @ self.centroids_, True), y, weight)
+        self.bias_, self.temperature_ = fit.bias, fit.temperature
+
+    def _describe_map(self) -> Step:
+        scale = 1 / self.temperature_
+        affine = Affine(self.centroids_ * scale, -self.bias_ * scale)
+        return Chain(Read("logits"), affine, Softmax(), Clip())
+
+    def _check_loaded(self) -> None:
+        super()._check_loaded()
+        check_numbers("centroids_", self.centroids_, self.classes_.shape * 2)
+
+
 class _Fit(NamedTuple):
     """A fitted map, and its mean log loss with the priors."""
 
@@ -190,11 +226,13 @@ def _sample_size(scores: Scores) -> int:
     return max(500, _MOST_SCORES // scores.n_classes)
 
 
-def _midpoints(scores: Scores, y: NDArray, weight: NDArray) -> NDArray:
-    """Return the score of each class that is midway between its rows and the others.
+def _mean_scores(
+    scores: Scores, y: NDArray, weight: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Return each class's mean score on others' rows, and the lead of its own rows.
 
-    Unlike the mean, it does not depend on how many rows the class has. The lead of a
-    class's own rows is shrunk towards that of all classes, since they may be few.
+    Unlike the mean over all rows, neither depends on how many rows the class has. The
+    lead is shrunk towards that of all classes, since a class's own rows may be few.
     """
     total, own = np.zeros((2, scores.n_classes))
     for rows, chunk in scores.chunks():
@@ -205,7 +243,7 @@ def _midpoints(scores: Scores, y: NDArray, weight: NDArray) -> NDArray:
     others = (total - own) / np.maximum(weight.sum() - counts, 1e-9 * weight.sum())
     lead = own - counts * others
     lead = (lead + _PRIOR_ROWS * lead.sum() / weight.sum()) / (counts + _PRIOR_ROWS)
-    return others + lead / 2
+    return others, lead
 
 
 def _log_class_sizes(counts: NDArray) -> NDArray:
@@ -224,7 +262,8 @@ def _fit_centred(scores: Scores, y: NDArray, weight: NDArray) -> _Fit:
     With a share of 1 that is the rule of linear discriminant analysis, and with 0 it is
     temperature scaling.
     """
-    midpoints = _midpoints(scores, y, weight)
+    others, lead = _mean_scores(scores, y, weight)
+    midpoints = others + lead / 2
     log_sizes = _log_class_sizes(np.bincount(y, weight, scores.n_classes))
     index = sample_rows(len(y), _sample_size(scores))
     logits, y, n_rows = _row_centred(scores[index]), y[index], weight.sum()

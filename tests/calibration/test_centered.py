@@ -167,3 +167,15 @@ def test_real_scores_with_thirty_labels_match_centring_on_all_rows(load_data, na
     model = sc.CalibratorCV("logits", classes=range(12)).fit(scores[:30], y[:30])
     centred = softmax(scores - scores.mean(axis=0), axis=1)
     assert loss(y[30:], model.predict_proba(scores[30:])) < 1.2 * loss(y, centred)
+
+
+def test_labels_that_rise_together_are_learnt_from_a_few_rows():
+    scores, y, _ = biased_scores(2000, [1] * 10)
+    # The rows of each class also raise the next label, and by nearly as much.
+    scores += 4 * np.eye(10)[(y + 1) % 10]
+    model = sc.CalibratorCV("logits", classes=range(10)).fit(scores[:45], y[:45])
+    centred = sc.CenteredScaling("logits", classes=range(10)).fit(scores[:45], y[:45])
+    proba = model.predict_proba(scores)
+    assert model.best_name_ == "centroids"
+    assert loss(y, proba) < 0.7 * loss(y, centred.predict_proba(scores))
+    assert_array_equal(from_json(model.to_json()).predict_proba(scores), proba)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._beta import BetaCalibration
-from .._centered import CenteredScaling
+from .._centered import CenteredScaling, CentroidScaling
 from .._core.base import BaseCalibrator
 from .._core.inner import check_on_logits
 from .._gaussian_process import GaussianProcessCalibration
@@ -46,6 +46,7 @@ def default_candidates(
         "uncalibrated": Uncalibrated("logits"),
         "temperature": TemperatureScaling("logits"),
         "centered": centered,
+        "centroids": CentroidScaling("logits"),
         "vector": VectorScaling("logits"),
         "shared spline": SplineCalibration("logits", shared=True),
         "gp": gp_of_logits,
@@ -61,14 +62,11 @@ def default_candidates(
     loose = ["gp + loose matrix", "centered + loose matrix"]
     n_rows, n_classes = shape
     matrix_work = n_rows * n_classes**2
-    has_matrix = matrix_work <= 2e9
+    has_matrix, has_few_rows = matrix_work <= 2e9, total_weight < 5 * n_classes
     rules = [
         (has_matrix, "the matrix version includes it", ["gp + vector"]),
-        (
-            total_weight < 5 * n_classes,
-            "fewer than 5 rows a class",
-            ["beta", "isotonic", *loose],
-        ),
+        (has_few_rows, "fewer than 5 rows a class", ["beta", "isotonic", *loose]),
+        (not has_few_rows, "with so many rows, the matrices cover it", ["centroids"]),
         (
             n_rows * n_classes > 1e7,
             "too costly at this size",
@@ -83,9 +81,9 @@ def default_candidates(
         (
             n_classes == 2,
             "with two classes, the others cover it",
-            ["vector", "gp + matrix", *loose],
+            ["centroids", "vector", "gp + matrix", *loose],
         ),
-        (matrix_work > 2e8, "too costly at this size", loose),
+        (matrix_work > 2e8, "too costly at this size", ["centroids", *loose]),
         (
             not has_matrix,
             "too costly at this size",
