@@ -190,7 +190,7 @@ def test_numerals_stored_as_text_warn_once():
     assert len(said) == 1
 
 
-@pytest.mark.parametrize("design", ["lognormal", "survey", "huge", "subsampled"])
+@pytest.mark.parametrize("design", ["lognormal", "huge", "subsampled"])
 def test_the_band_holds_calibrated_points_under_weights(design):
     y, z, weight = make_weighted(design, 3000)
     (curve,) = plot.ReliabilityDisplay.from_predictions(

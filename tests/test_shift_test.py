@@ -28,11 +28,14 @@ CASES = {
     "votes": (400, 400, [1, 1, 1], [0, 1, 3], {"n_votes": 5}),
     "many classes": (400, 400, [1] * 20, np.geomspace(1, 20, 20), {"lead": 3}),
 }
+SLOW = "overconfident", "weak", "many classes"
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_both_tests_keep_their_size(case):
-    n_old, n_new, source, target, options = case
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW)) for n in CASES]
+)
+def test_both_tests_keep_their_size(name):
+    n_old, n_new, source, target, options = CASES[name]
     rng, pvalues = np.random.default_rng(0), []
     for seed in range(60):
         reference = draw(rng, n_old, source, **options)

@@ -216,7 +216,9 @@ def bootstrap_interval(
     --------
     >>> from skcredal.metrics import binary_ece, bootstrap_interval
     >>> y, proba = [0, 1] * 50, [0.9] * 100
-    >>> result = bootstrap_interval(binary_ece, y, proba, random_state=0)
+    >>> result = bootstrap_interval(
+    ...     binary_ece, y, proba, n_resamples=200, random_state=0
+    ... )
     >>> [round(value, 1) for value in result]
     [0.4, 0.3, 0.5]
     """

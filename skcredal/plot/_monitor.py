@@ -26,6 +26,11 @@ _LEGEND = {
 }
 
 
+def _bar_width(column: NDArray) -> float:
+    """Leave gaps between bars, unless they would be narrower than a pixel."""
+    return 0.8 if len(column) <= 100 else 1.0
+
+
 @fill_docstring
 class MonitorDisplay(Display):
     """The table of :func:`skcredal.shift.monitor` over time.
@@ -127,7 +132,13 @@ class MonitorDisplay(Display):
                 else f"Its {100 * level:g}% interval"
             )
             bars = ax.bar(
-                x, high - low, 0.8, low, color=COLORS[0], alpha=0.2, label=label
+                x,
+                high - low,
+                _bar_width(value),
+                low,
+                color=COLORS[0],
+                alpha=0.2,
+                label=label,
             )
             for bar in bars:
                 bar.sticky_edges.y.clear()
@@ -138,18 +149,19 @@ class MonitorDisplay(Display):
         has_labels, alarm = table["n_labelled"] > 0, table["alarm"].astype(bool)
         gain = 100 * table["recalibration_gain"]
         for rows, color, label in (
-            (~alarm, "0.7", "No alarm: small, or may be chance"),
+            (~alarm, "0.7", "Small, or may be chance"),
             (alarm, COLORS[1], "Alarm: recalibrate"),
         ):
             if len(x := np.flatnonzero(rows & has_labels)):
-                ax.bar(x, gain[x], color=color, label=label)
+                ax.bar(x, gain[x], _bar_width(gain), color=color, label=label)
         if self.tolerance is not None:
             label = f"Tolerance ({100 * self.tolerance:g}%)"
             ax.axhline(100 * self.tolerance, color="black", ls=":", label=label)
         # Trailing periods without labels have no gain of their own.
         last = np.flatnonzero(np.r_[True, has_labels])[-1]
         if last < len(gain):
-            ax.axvspan(last - 0.5, len(gain) - 0.4, color="0.95", label="No labels yet")
+            tint = COLORS[1] if alarm[-1] else "0.5", 0.12
+            ax.axvspan(last - 0.5, len(gain) - 0.4, fc=tint, label="No labels yet")
         # Gains of a fraction of a percent should not fill the panel.
         ax.set(
             ylim=(0, max(ax.get_ylim()[1], 5)),

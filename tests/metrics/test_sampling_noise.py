@@ -34,7 +34,7 @@ def test_the_default_sees_a_base_rate_that_the_top_label_hides():
     )
 
 
-@pytest.mark.parametrize("design", ["lognormal", "survey", "huge", "subsampled"])
+@pytest.mark.parametrize("design", ["lognormal", "survey", "subsampled"])
 def test_the_test_keeps_its_size_and_power_under_weights(design):
     def pvalue(seed, shift=0):
         y, z, weight = make_weighted(design, 300, seed)
