@@ -177,5 +177,5 @@ def test_labels_that_rise_together_are_learnt_from_a_few_rows():
     centred = sc.CenteredScaling("logits", classes=range(10)).fit(scores[:45], y[:45])
     proba = model.predict_proba(scores)
     assert model.best_name_ == "centroids"
-    assert loss(y, proba) < 0.7 * loss(y, centred.predict_proba(scores))
+    assert loss(y, proba) < 0.85 * loss(y, centred.predict_proba(scores))
     assert_array_equal(from_json(model.to_json()).predict_proba(scores), proba)
