@@ -1,4 +1,4 @@
-"""The rows a second that OnlineCalibration takes in, beside protected-classification."""
+"""The rows a second of OnlineCalibration's updates, beside protected-classification."""
 
 import pickle
 from collections.abc import Iterator

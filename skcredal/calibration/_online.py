@@ -242,6 +242,11 @@ class OnlineCalibration(BaseCorrection):
 
     def _static(self, X: Any) -> tuple[Table, NDArray]:
         """Return the features, and the probabilities of the model as `fit` left it."""
+        is_plain = self._score_positions_ and not hasattr(self.features, "transform")
+        if is_plain and {*map(str, getattr(X, "dtypes", ()))} == {"float64"}:
+            # Taking a small frame apart would cost as much as the update itself.
+            self._check_columns(X)
+            X = np.asarray(X)
         proba = self.calibrator_.predict_proba(self._scored(X))
         table = read_view(self._view_, X, len(proba))
         return table, self._correct(table, proba)

@@ -43,8 +43,10 @@ _FILTERS = (
         ]
     ),
 )
-# The mixture's first member is the static model.
-_N_MEMBERS = 1 + sum(map(len, _FILTERS))
+# The mixture's prior weights: the static model's, then the filters'. With late labels
+# it favours slow ones, which do the least harm when wrong; with prompt ones it is even.
+_PRIOR_WEIGHTS = np.array([0.03, 0.5, 0.08, 0.08, 0.26, 0.04, 0.01])
+_N_MEMBERS = len(_PRIOR_WEIGHTS)
 # A variance stops growing here, or it would without end where the rows never vary.
 _MOST_VARIANCE = 10.0
 _STEP_SIZES = np.array([1, 0.5, 0.2, 0.05, 0.01, 0.001, 0])[:, None, None, None]
@@ -53,8 +55,8 @@ _STEP_ROWS = 100
 # Half-lives in rows: of the columns' moments, and of the mixture's evidence. The latter
 # grows with the delay, since what did well lately then says less about what will.
 _MOMENT_ROWS, _MIXTURE_ROWS, _MIXTURE_DELAYS = 1000, 2000, 20
-# The precision of the mixture's prior, and the share that is always spread evenly.
-_MIXTURE_PRIOR, _EVEN_SHARE = 30.0, 0.01
+# The precision of the mixture's prior, and the share that always follows it.
+_PRECISION, _FIXED_SHARE = 30.0, 0.01
 # Limits on a class's features, on the levels among them, and on all the covariances.
 _MOST_FEATURES, _MOST_LEVELS, _MOST_COVARIANCES = 128, 48, 60_000
 # Past forecasts are kept at this many points of the delay.
@@ -264,8 +266,8 @@ def _by_coefficient(transient: NDArray, variances: NDArray, width: int) -> NDArr
 def _forecast_coef(means: list[NDArray], centre: NDArray, horizon: int) -> NDArray:
     """Return the members' `coef` for rows that lie `horizon` rows after the labels.
 
-    By then the transient shift has decayed, and a new one has arisen. Averaging over that
-    unknown shift flattens the log-odds, by MacKay's probit approximation (1992).
+    By then the transient shift has decayed, and a new one has arisen. Averaging over
+    that one flattens the log-odds, by MacKay's probit approximation (1992).
     """
     coef = np.zeros((_N_MEMBERS, len(centre), means[-1].shape[2] - 1))
     coef[0, :, 1], first = 1, 1
@@ -314,7 +316,7 @@ def update(
     ]
     weight = weight * (totals[0] / totals[1])
     moments: Any = state["forecast"]
-    shares = _mixture_weights(state)
+    shares = _mixture_weights(state, delay)
     for run, then in as_scored(state, len(y), delay):
         kept = run.start + np.flatnonzero(weight[run])
         for first in range(0, len(kept), _STEP_ROWS):
@@ -329,7 +331,7 @@ def update(
             kept_share = 0.5 ** (len(rows) / (_MIXTURE_ROWS + _MIXTURE_DELAYS * delay))
             new["gradient"] = kept_share * new["gradient"] + w @ gain
             new["curvature"] = kept_share * new["curvature"] + (gain.T * w) @ gain
-            shares = _mixture_weights(new)
+            shares = _mixture_weights(new, delay)
 
             before = new["moment_weight"] * 0.5 ** (len(rows) / _MOMENT_ROWS)
             moments = _absorb(moments, before, numbers, w)
@@ -352,18 +354,20 @@ def update(
     return new
 
 
-def _mixture_weights(state: OnlineState) -> NDArray:
+def _mixture_weights(state: OnlineState, delay: int) -> NDArray:
     """Maximise the approximate log-likelihood of the mixture over the simplex.
 
     This is an online Newton step on the mixture's log loss, with forgetting. A large
     penalty holds the weights' sum at 1.
     """
-    matrix = state["curvature"] + _MIXTURE_PRIOR * np.eye(_N_MEMBERS)
+    prior = _PRIOR_WEIGHTS ** (delay / (delay + _STEP_ROWS))
+    prior /= prior.sum()
+    matrix = state["curvature"] + _PRECISION * np.eye(_N_MEMBERS)
     penalty = 100 * matrix.trace()
     lower = np.linalg.cholesky(matrix + penalty)
-    target = state["gradient"] + _MIXTURE_PRIOR / _N_MEMBERS + penalty
+    target = state["gradient"] + _PRECISION * prior + penalty
     weights = nnls(lower.T, np.linalg.solve(lower, target))[0]
-    return (1 - _EVEN_SHARE) * weights / weights.sum() + _EVEN_SHARE / _N_MEMBERS
+    return (1 - _FIXED_SHARE) * weights / weights.sum() + _FIXED_SHARE * prior
 
 
 def _step(
