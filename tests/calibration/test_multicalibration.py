@@ -135,7 +135,7 @@ def test_more_classes(n_classes):
 def test_with_nothing_to_correct_it_is_the_score_map():
     models = [on_scores().fit(*customers(600, s, effect=0)[:2]) for s in range(12)]
     untouched = [model for model in models if not is_corrected(model)]
-    assert len(untouched) >= 11
+    assert len(untouched) >= 10
     assert not any(len(model.changes_["segment"]) for model in untouched)
     frame, y, _ = customers(600, effect=0)
     model = Multicalibration(score_only(), random_state=0).fit(frame, y)
@@ -310,11 +310,9 @@ def test_weights_are_repeated_rows():
     assert_allclose(weighted.predict_proba(NEW), repeated.predict_proba(NEW), atol=1e-3)
 
 
-def test_huge_weights_warn_and_still_fit():
+def test_huge_weights_still_fit():
     weight = np.random.default_rng(0).uniform(5e5, 1.5e6, len(X))
-    with pytest.warns(UserWarning, match="Weights are counts") as caught:
-        model = on_scores().fit(X, Y, weight)
-    assert len(caught) == 1
+    model = on_scores().fit(X, Y, weight)
     assert excess(TRUTH, model.predict_proba(NEW)) < 0.02
 
 

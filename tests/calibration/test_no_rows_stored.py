@@ -57,7 +57,7 @@ def stored_numbers(model):
 def test_no_row_can_be_got_back(cls):
     model = cls(classifier(), cv=3, random_state=0)
     # A weight does not make one row count as several.
-    model.fit(X, Y, sample_weight=np.where(np.arange(N) % 7, 1, 6))
+    model.fit(X, Y, sample_weight=np.where(np.arange(N) % 7, 1, 6.5))
     if cls is OnlineCalibration:
         model.partial_fit(X[:50], Y[:50])
     saved = pickle.dumps(model)
@@ -82,6 +82,16 @@ def test_without_a_correction_nothing_of_the_features_is_stored():
     model = Multicalibration("logits", score_columns="score", random_state=0)
     model.fit(X[["town"]].assign(score=score), RNG.logistic(size=N) < score)
     assert b"Ayr" not in pickle.dumps(model)
+
+
+def test_the_name_of_a_customer_with_many_rows_is_not_stored():
+    who = RNG.permutation(N) // 9
+    rows = X[["town"]].assign(score=RNG.normal(size=N), name=[f"Mx {i}" for i in who])
+    y = RNG.logistic(size=N) < rows.score + 2 * (rows.town == "Ayr") - 1
+    model = Multicalibration("logits", score_columns="score", random_state=0)
+    saved = pickle.dumps(model.fit(rows, y, groups=who))
+    assert b"Ayr" in saved
+    assert b"Mx " not in saved
 
 
 def test_thresholds_are_values_of_five_rows_or_means_of_five_values():

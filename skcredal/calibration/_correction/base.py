@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from tqdm.auto import tqdm
 
+from ..._meta.folds import is_default
 from ..._meta.source import PRECOMPUTED
 from ..._utils.chunks import input_chunks, row_chunks, stack_chunks
 from ..._utils.features import FEATURES_CONSTRAINT
@@ -109,7 +110,12 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
         n_classes = len(seen) if self.classes is None else np.size(self.classes)
         scores, features = self._check_inputs(X, n_classes)
         rows = self._fit_score_map(self._score_map(), scores, X, labels, weight, params)
-        table = self._fit_features(features, X, labels, weight)
+        units = None
+        if features is None and is_default(self.cv):
+            # A level of one unit would name a customer, and these folds cannot test it.
+            units = np.zeros(len(labels), dtype=np.intp)
+            units[rows.position] = rows.units
+        table = self._fit_features(features, X, labels, weight, units)
         position = (
             np.arange(len(labels)) if weight is None else np.cumsum(weight > 0) - 1
         )
@@ -175,14 +181,20 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
         return rows
 
     def _fit_features(
-        self, features: Any, X: Any, y: NDArray, weight: NDArray | None
+        self,
+        features: Any,
+        X: Any,
+        y: NDArray,
+        weight: NDArray | None,
+        units: Any = None,
     ) -> Table:
         """Learn to read the features, and return those of the rows that count."""
         if weight is not None and not weight.all():
             kept = np.flatnonzero(weight)
             X, y, weight = take_rows(X, kept), y[kept], weight[kept]
+            units = None if units is None else units[kept]
         scores, models = self._score_positions_, self._fitted_models()
-        self._view_, table = fit_view(features, scores, models, X, y, weight)
+        self._view_, table = fit_view(features, scores, models, X, y, weight, units)
         return table
 
     def _fit_correction(self, problem: Problem, table: Table) -> Correction | None:

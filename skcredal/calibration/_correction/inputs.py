@@ -94,11 +94,13 @@ def fit_view(
     X: Any,
     y: NDArray,
     weight: NDArray | None,
+    units: NDArray | None,
 ) -> tuple[View | None, Table]:
     """Learn to read the features, unless there are none; return those of X too.
 
     `features` is the user's option, `scores` the positions of any score columns, and
-    `models` the fitted classifiers. The weights must be positive.
+    `models` the fitted classifiers. The weights must be positive. A level that only
+    one of the `units` has is not stored.
     """
     transformer, ignore = None, None
     if hasattr(features, "transform"):
@@ -113,7 +115,7 @@ def fit_view(
             ignore[column_positions(X, features, "features")] = False
         if ignore.all():
             return None, read_view(None, X, len(y))
-    schema = fit_table(X, sample_weight=weight, ignore=ignore)
+    schema = fit_table(X, sample_weight=weight, ignore=ignore, units=units)
     is_sparse = sparse.issparse(X) and len(schema["numeric"]) > NARROW
     view = View(features=transformer, schema=schema, is_sparse=is_sparse)
     return view, _encode(view, X)
