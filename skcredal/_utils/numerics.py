@@ -6,6 +6,7 @@ Where it would, to save time, it calls `replace_where` or asks `is_traced`.
 """
 
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ def row_sum(values: NDArray) -> NDArray:
     return np.einsum("...k->...", values)[..., None]
 
 
+@singledispatch
 def softmax(logits: NDArray) -> NDArray:
     """Return the softmax along the last axis; with few classes, faster than SciPy's."""
     out = logits - row_max(logits)

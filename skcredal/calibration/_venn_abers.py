@@ -120,20 +120,22 @@ class VennAbers(OneVsRestCalibrator):
         edges, values = zip(*tables, strict=True)
         return Table.constant(edges, values, self.map_index_)
 
-    def _describe_lower(self) -> Step:
+    def _describe_intervals(self) -> Step:
+        """Return the step from the scores, twice side by side, to `p0` and `p1`."""
         # A negative at a threshold pools with it from above.
-        edges = [np.nextafter(each, -np.inf) for each in self.thresholds_]
-        return Table.constant(edges, self.lower_values_, self.map_index_)
-
-    def _describe_upper(self) -> Step:
-        return Table.constant(self.thresholds_, self.upper_values_, self.map_index_)
+        below = [np.nextafter(edges, -np.inf) for edges in self.thresholds_]
+        return Table.constant(
+            [*below, *self.thresholds_],
+            [*self.lower_values_, *self.upper_values_],
+            np.r_[self.map_index_, self.map_index_ + len(below)],
+        )
 
     def _apply_intervals(
         self, scores: Scores, proba: NDArray
     ) -> tuple[NDArray, NDArray]:
         score = self._describe_scores(scores.n_classes)(scores)
-        lower = self._steps(self._describe_lower)(score)
-        upper = self._steps(self._describe_upper)(score)
+        bounds = self._steps(self._describe_intervals)(np.hstack([score, score]))
+        lower, upper = bounds[:, : score.shape[1]], bounds[:, score.shape[1] :]
         if scores.n_classes == 2:
             return np.hstack([1 - upper, lower]), np.hstack([1 - lower, upper])
         return lower, upper

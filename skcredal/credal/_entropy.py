@@ -48,15 +48,18 @@ def upper_entropy(lower: NDArray, upper: NDArray) -> NDArray:
     the level, with a kink at every bound.
     """
     bounds = np.concatenate([lower, upper], axis=1)
-    order = np.argsort(bounds, axis=1)
-    n_rising = np.cumsum(2.0 * (order[:, :-1] < lower.shape[1]) - 1, axis=1)
-    kinks = np.take_along_axis(bounds, order, axis=1)
+    is_lower = np.argsort(bounds, axis=1)[:, :-1] < lower.shape[1]
+    n_rising = np.cumsum(is_lower - 0.5, axis=1)
+    n_rising *= 2
+    kinks = np.sort(bounds, axis=1)
     steps = kinks[:, 1:] - kinks[:, :-1]
     # The level climbs each step with the mass that is left at its foot.
     poured = n_rising * steps
-    left = 1 - row_sum(lower) - (np.cumsum(poured, axis=1) - poured)
-    climbed = np.minimum(np.maximum(left, 0) / np.maximum(n_rising, _ROUNDING), steps)
-    level = kinks[:, :1] + row_sum(climbed)
+    left = poured - np.cumsum(poured, axis=1)
+    left += 1 - row_sum(lower)
+    left /= np.maximum(n_rising, _ROUNDING, out=n_rising)
+    left = np.maximum(left, 0, out=left)
+    level = kinks[:, :1] + row_sum(np.minimum(left, steps, out=left))
     return row_sum(_h(np.minimum(np.maximum(level, lower), upper)))[:, 0] / _LN2
 
 

@@ -22,7 +22,7 @@ from ._credal import as_interval, bounds_of, proba_of
 from ._dispatch import converts, trace
 from ._graph import Tensor
 from ._inputs import Rows, precision
-from ._numpy import search_rows, stored
+from ._numpy import search_columns, stored
 from ._table import empty_table, encode_table, select_features
 from ._variants import first_rows
 
@@ -95,13 +95,14 @@ def _read_scores(model: BaseCalibrator, rows: Rows) -> Scores:
 
 @look_up.register
 def _look_up(x: Tensor, table: Table) -> Any:
-    edges, row = table.edges, table.map_index if len(table.edges) > 1 else 0
+    edges, maps = table.edges, table.map_index
     if len(table.coefficients) == 1 and not x.graph.is_exact:
         edges = np.array([_clear_of_ties(each) for each in edges])
-    piece = search_rows(edges, row, x)
-    if np.any(row):
-        piece = piece + row * (edges.shape[1] + 1)
-    arrays = stored([table.edges, table.coefficients, table.map_index])
+    if len(edges) == 1:
+        piece = np.searchsorted(edges[0], x)
+    else:
+        piece = search_columns(edges[maps], x) + maps * (edges.shape[1] + 1)
+    arrays = stored([table.edges, table.coefficients, maps])
     return Table(*arrays).evaluate(x, piece)
 
 

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from .._utils import numerics
 from ._graph import FUNCTIONS, Graph, Tensor
+from ._trees import Tree, sum_trees
 
 _OPERATORS = {
     np.add: "Add",
@@ -118,7 +120,6 @@ FUNCTIONS |= {
     np.square: lambda x: x * x,
     np.isneginf: lambda x: x == -np.inf,
     np.isfinite: lambda x: np.abs(x) < np.inf,
-    np.clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
     np.round: lambda x, decimals: np.rint(x * 10.0**decimals) / 10.0**decimals,
     np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))),
     np.arcsinh: lambda x: np.sign(x) * np.log(np.abs(x) + np.sqrt(x * x + 1)),
@@ -146,6 +147,14 @@ def _log1p(x: Tensor) -> Tensor:
     rounded = 1 + x
     exact = np.log(rounded) * (x / (rounded - 1))
     return np.where((rounded == 1) | (x == np.inf), x, exact)
+
+
+@implements(np.clip)
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    high = np.inf if high is None else high
+    if all(type(bound) in (int, float) for bound in (low, high)):
+        return x.graph("Clip", *_promote(x, low, high))
+    return np.minimum(np.maximum(x, low), high)
 
 
 @implements(np.matmul)
@@ -196,7 +205,10 @@ def _stack(parts: Any, axis: int = 0) -> Tensor:
 @implements(np.reshape)
 def _reshape(x: Tensor, shape: Any) -> Tensor:
     """Reshape. The length that depends on the rows is given as -1 or None."""
-    return x.graph("Reshape", x, [-1 if size is None else size for size in shape])
+    sizes = [-1 if size is None else int(size) for size in shape]
+    if sizes == [-1 if size is None else size for size in x.shape]:
+        return x
+    return x.graph("Reshape", x, sizes)
 
 
 def _sorted(x: Tensor, axis: int) -> list[Tensor]:
@@ -268,27 +280,32 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
     return x
 
 
-def search_rows(edges: NDArray, row: Any, x: Tensor, side: str = "left") -> Tensor:
-    """Count the edges before each value, by an unrolled bisection.
+def search_columns(edges: NDArray, x: Tensor) -> Tensor:
+    """Count the entries of the sorted row ``edges[j]`` that are below ``x[:, j]``.
 
-    `edges` is a matrix of sorted rows, and `row` says in which to search: one for all
-    values, or one for each column of `x`.
+    A bisection is a decision tree, and so takes one node. NaN counts none.
     """
-    n_steps = max(edges.shape[1].bit_length(), 1)
-    # Nothing exceeds NaN, so the search stays within the edges.
-    padded = np.full((len(edges), 2**n_steps), np.nan)
+    depth = max(edges.shape[1].bit_length(), 1)
+    n_splits, node = 2**depth - 1, np.arange(2 ** (depth + 1) - 1)
+    padded = np.full((len(edges), n_splits + 1), np.inf)
     padded[:, : edges.shape[1]] = edges
-    # Each step doubles the index, so it reads only the edges that it can meet.
-    index = row
-    for step in 2 ** np.arange(n_steps)[::-1]:
-        edge = stored(padded.ravel()[step - 1 :: 2 * step])[index]
-        index = 2 * index + (edge < x if side == "left" else edge <= x)
-    return index - row * 2**n_steps if np.any(row) else index
+    # The nodes come level by level, and each split halves the edges below it.
+    steps = 2 ** np.arange(depth)[::-1]
+    middle = np.concatenate([np.arange(s - 1, n_splits, 2 * s) for s in steps])
+    children = [np.where(node < n_splits, 2 * node + side, -1) for side in (1, 2)]
+    count, ones = 1.0 * (node[:, None] - n_splits), np.ones_like(node)
+    trees = [
+        Tree(*children, j * ones, np.resize(row[middle], len(node)), ones, count, j)
+        for j, row in enumerate(padded)
+    ]
+    return sum_trees(trees, x.astype(np.float64), len(edges)).astype(np.int64)
 
 
 @implements(np.searchsorted)
 def _searchsorted(edges: Any, x: Tensor, side: str = "left") -> Tensor:
-    return search_rows(np.asarray(edges)[None], 0, x, side)
+    edges = np.asarray(edges, dtype=np.float64)[None]
+    edges = edges if side == "left" else np.nextafter(edges, -np.inf)
+    return search_columns(edges, x.reshape(-1, 1)).reshape(x.shape)
 
 
 @implements(np.interp)
@@ -299,6 +316,7 @@ def _interp(x: Tensor, knots: NDArray, values: NDArray) -> Tensor:
     return take(values, piece) + take(slopes, piece) * (x - take(knots, piece))
 
 
+@numerics.softmax.register
 def softmax(x: Tensor) -> Tensor:
     """Normalise the exponentials along the last axis."""
     return x.graph("Softmax", x, axis=-1)

@@ -73,7 +73,7 @@ def sum_trees(trees: list[Tree], x: Tensor, n_outputs: int) -> Tensor:
         **{f"nodes_values{suffix}": threshold, f"target_weights{suffix}": weights},
     )
     if n_parts == 1:
-        return sums
+        return sums.astype(x.dtype)
     return sums.astype(np.float64).reshape(-1, n_outputs, n_parts).sum(axis=2)
 
 
@@ -96,7 +96,8 @@ def _leaf_weights(
         unit = 2.0 ** (np.ceil(np.log2(largest)) - 23)
         parts.append(np.round(rest / unit) * unit)
         rest, largest = rest - parts[-1], len(trees) * unit / 2
-    return nodes, outputs, np.column_stack([*parts, rest])
+    parts = [part for part in (*parts, rest) if part.any()]
+    return nodes, outputs, np.column_stack(parts or [rest])
 
 
 def _with_binary_tests(tree: Tree) -> Tree:
