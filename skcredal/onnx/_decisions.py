@@ -15,7 +15,7 @@ from ..credal._hartley import hartley
 from ..credal._mixin import CredalMixin
 from ..crenet import DeepEnsembleClassifier
 from ..decision import AbstainingClassifier, ConformalClassifier
-from ..decision._sets import conformity, fill_sets
+from ..decision._sets import conformity, fill_sets, tie_keys
 from ..metrics._ranking import CREDAL_KINDS, point_uncertainty
 from ._credal import bounds_of, noise, proba_of, unwrap
 from ._dispatch import converts, trace
@@ -49,45 +49,49 @@ def _conformal(model: ConformalClassifier, method: str, rows: Rows) -> Any:
             "around a FrozenEstimator.",
         )
 
-    def aligned(part: Any) -> Any:
-        """Give each class a column, also one that a fold lacked."""
-        proba = round_off_noise(_point_prediction(part, rows))
-        columns = label_codes(np.asarray(part.classes_), model.classes_)
-        places = np.eye(len(model.classes_))
-        return (
-            proba
-            if np.array_equal(columns, range(len(places)))
-            else proba @ places[columns]
-        )
-
-    folds = map(aligned, getattr(model, "estimators_", [model.estimator_]))
-    scores = [conformity(proba, model.conformity_score) for proba in folds]
-    score = scores[0] if len(scores) == 1 else np.median(np.stack(scores), axis=0)
-
-    # Python splits the rows at a cut-off by their hashes, which a graph cannot compute.
-    # It admits them all, and also those that only rounding tells apart from them.
-    thresholds = model._cut_offs_[..., 0]
-    size = thresholds.clip(0, 1)
-    slack = noise(rows.graph) * size * (1 - size)
-    limits: Any = np.stack([thresholds - slack, thresholds + slack], axis=1)
+    parts = getattr(model, "estimators_", [model.estimator_])
+    folds = [_aligned(model, part, rows) for part in parts]
+    score = _median([conformity(proba, model.conformity_score) for proba in folds])
+    cut_offs: Any = model._cut_offs_
     if hasattr(model, "_by_column_"):
         column = rows.select([model._by_column_])
         code = encode_table(column, model._by_schema_).codes[:, 0]
-        limits = take(
-            limits, np.where(code == UNSEEN, 0, np.where(code == MISSING, 1, code))
-        )
-    sets = score >= limits[:, 0]
-    is_tied = sets & (score <= limits[:, 1])
+        segment = np.where(code == UNSEEN, 0, np.where(code == MISSING, 1, code))
+        cut_offs = take(cut_offs, segment)
+    threshold, last_key = cut_offs[..., 0], cut_offs[..., 1]
+
+    # Noise from float32 must not split the rows whose score equals the threshold.
+    size = np.clip(threshold, 0, 1)
+    is_near = np.abs(score - threshold) <= noise(rows.graph) * size * (1 - size)
+    is_equal = score == threshold if rows.graph.is_exact else is_near
+    # Python orders those by their top probability, and then by a hash that a graph
+    # cannot compute. So each row gets the hash that is admitted first.
+    excess = tie_keys(_median(folds), np.zeros(1, np.uint64))[:, None] - last_key
+    slack = noise(rows.graph) * 2**20
+    sets = np.where(is_equal, excess <= slack, score > threshold)
+    by_chance = is_equal & (np.abs(excess) <= 1 + slack)
+    is_open = by_chance | (is_near & (score != threshold))
     if not model.allow_empty:
-        proba = aligned(model.estimator_)
         # Where Python leaves a tied class out, its set may be empty and get filled.
-        filled = fill_sets(sets & ~is_tied, proba, only_empty=model.by_class)
-        sets, is_tied = (
-            sets | filled,
-            is_tied | (filled & is_tied.any(1, keepdims=True)),
-        )
-    rows.graph.ties[method] = is_tied
+        proba = _aligned(model, model.estimator_, rows)
+        filled = fill_sets(sets & ~by_chance, proba, only_empty=model.by_class)
+        is_open |= filled & ~sets & by_chance.any(axis=1, keepdims=True)
+        sets |= filled
+    rows.graph.ties[method] = is_open
     return sets
+
+
+def _aligned(model: ConformalClassifier, part: Any, rows: Rows) -> Any:
+    """Return a fold's probabilities with a column for each class, and ties kept tied."""
+    proba = round_off_noise(_point_prediction(part, rows))
+    columns = label_codes(np.asarray(part.classes_), model.classes_)
+    if np.array_equal(columns, range(len(model.classes_))):
+        return proba
+    return proba @ np.eye(len(model.classes_))[columns]
+
+
+def _median(arrays: list[Any]) -> Any:
+    return arrays[0] if len(arrays) == 1 else np.median(np.stack(arrays), axis=0)
 
 
 @converts(AbstainingClassifier)

@@ -120,7 +120,7 @@ FUNCTIONS |= {
     np.square: lambda x: x * x,
     np.isneginf: lambda x: x == -np.inf,
     np.isfinite: lambda x: np.abs(x) < np.inf,
-    np.round: lambda x, decimals: np.rint(x * 10.0**decimals) / 10.0**decimals,
+    np.round: lambda x, decimals=0: np.rint(x * 10.0**decimals) / 10.0**decimals,
     np.logaddexp: lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))),
     np.arcsinh: lambda x: np.sign(x) * np.log(np.abs(x) + np.sqrt(x * x + 1)),
     # ONNX Runtime 1.20 has these two for float32 only.

@@ -60,6 +60,10 @@ def _numbers(column: Column, kind: str) -> Column:
 
 def _find_levels(column: Column, labels: list[str], kind: str) -> Tensor:
     """Return the position of each value among a schema's labels, which are text."""
+    if column.is_text and kind == "mixed":
+        # The float 3.0 is the level "3", but arrives as the text "3.0".
+        found = column.look_up([*(f"{label}.0" for label in labels), *labels])
+        return np.where(found < len(labels), found, found - len(labels))
     if column.is_text and kind != "number":
         return column.look_up(labels)
     if column.is_text:
