@@ -26,7 +26,7 @@ def batches(model: Any, stream: Stream, delay: int | None) -> Iterable:
 
 
 def as_scores(trees: LGBMClassifier, stream: Stream) -> Stream:
-    """Train on four fifths of the first rows, and replace the others by their scores."""
+    """Train on four fifths of the first rows, and score all the others."""
     n = len(stream.y) * 4 // 5
     trees.fit(stream.X[:n], stream.y[:n])
     X, X_later = map(trees.predict_proba, (stream.X[n:], stream.X_later))

@@ -1,6 +1,7 @@
 """Sets of classes that hold the label at a stated rate."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -22,7 +23,7 @@ from .._utils.numerics import at_labels, round_off_noise
 from .._utils.sklearn_compat import HasMethods, Interval, StrOptions, safe_indexing
 from .._utils.table import MIN_ROWS, MISSING, UNSEEN, encode_table, fit_table
 from .._utils.validation import atomic_fit, describe_classes, label_codes, num_rows
-from .._utils.warnings import warn
+from .._utils.warnings import quiet, warn
 from ..metrics._ranking import point_prediction
 from . import _online
 from ._sets import (
@@ -118,7 +119,7 @@ class ConformalClassifier(_online.OnlineDecision):
     their target by a number that does not grow with the rows. It grows with the delay,
     and a single period can be far off.
 
-    Rows whose score equals the cut-off of `fit` are told apart by a hash of the columns
+    Rows whose score equals the cut-off are told apart by a hash of the columns
     that the classifier reads, so a forest's coarse votes do not inflate the sets. Equal
     rows get equal sets.
 
@@ -220,19 +221,14 @@ class ConformalClassifier(_online.OnlineDecision):
         cell = self._segments(X)[held.rows] * shape[1] + codes * self.by_class
         listed, cell = with_pooled_cells(cell, shape[1])
 
-        def cut_offs(hashes: NDArray) -> NDArray:
-            weight = np.ones(num_rows(X)) if held.weight is None else held.weight
-            keys = tie_keys(proba, hashes)
-            rows = Calibration(scores, keys, held.shares, weight[held.rows], held.units)
-            return fit_cut_offs(rows.take(listed), cell, shape, self.coverage)
-
-        # Row numbers in place of the hashes show whether a tie needs breaking.
-        found = cut_offs(np.arange(len(codes), dtype=np.uint64) << 32)
-        self._hashed_columns_: list[int] | None = None
-        if np.isfinite(found[..., 1]).any():
-            self._hashed_columns_ = self._read_columns(X)
-            hashes = self._hash(X, proba)
-            found = cut_offs(hashes if self._has_scores() else hashes[held.rows])
+        has_ties = np.unique(scores, return_counts=True)[1].max() >= MIN_ROWS
+        self._hashed_columns_ = self._read_columns(X) if has_ties else []
+        hashes = self._hash(X, proba)
+        hashes = hashes if self._has_scores() else hashes[held.rows]
+        weight = np.ones(num_rows(X)) if held.weight is None else held.weight
+        keys = tie_keys(proba, hashes)
+        rows = Calibration(scores, keys, held.shares, weight[held.rows], held.units)
+        found = fit_cut_offs(rows.take(listed), cell, shape, self.coverage)
         sizes = np.bincount(cell, None, np.prod(shape)).reshape(shape)
         is_own = np.isfinite(found[..., 0]) & (sizes >= MIN_ROWS)
         self._cut_offs_ = np.where(is_own[..., None], found, found[0])
@@ -297,18 +293,22 @@ class ConformalClassifier(_online.OnlineDecision):
         if self._has_scores() or not is_table:
             return None
         rows = safe_indexing(X, np.arange(0, len(X), 1 + len(X) // _PROBED_ROWS))
-        is_read, _ = probe_columns([self.estimator_], rows)
-        return None if is_read.all() else np.flatnonzero(is_read).tolist()
+        # A model may refuse the probe's mixed rows, as a calibrator of scores does.
+        with quiet(), suppress(ValueError):
+            is_read, _ = probe_columns([self.estimator_], rows)
+            return None if is_read.all() else np.flatnonzero(is_read).tolist()
+        return None
 
     def _hash(self, X: Any, proba: NDArray) -> NDArray:
         """Hash each row, without the columns that must not bear on a prediction."""
+        columns = self._hashed_columns_
+        if columns == []:
+            return np.zeros(
+                len(proba) if self._has_scores() else num_rows(X), np.uint64
+            )
         if self._has_scores():
             return hash_rows(proba)
-        if self._hashed_columns_ is None:
-            return hash_rows(X)
-        if not self._hashed_columns_:
-            return np.zeros(num_rows(X), dtype=np.uint64)
-        return hash_rows(take_columns(X, self._hashed_columns_))
+        return hash_rows(X if columns is None else take_columns(X, columns))
 
     def _warn_of_too_few_rows(self, held: HeldOut, segmented_share: float) -> None:
         needed = int(np.ceil(self.coverage / (1 - self.coverage) - 1e-9))
@@ -384,7 +384,8 @@ class ConformalClassifier(_online.OnlineDecision):
         sets = scores >= thresholds
         if (is_tied := (scores == thresholds) & np.isfinite(last_keys)).any():
             keys = tie_keys(median := _median(folds), self._hash(X, median))
-            sets &= ~is_tied | (keys[:, None] <= last_keys)
+            keys = np.where(last_keys < 1, keys[:, None] % 1, keys[:, None])
+            sets &= ~is_tied | (keys <= last_keys)
         if not self.allow_empty:
             sets = fill_sets(sets, proba, only_empty=self.by_class)
         return sets, scores
@@ -415,8 +416,7 @@ class ConformalClassifier(_online.OnlineDecision):
             tracker, at_labels(scores, y)[listed], (cell, 0), excess, rate, delay
         )
         levels = np.minimum(rate - owed, _online.MOST_RATE * rate)
-        thresholds = _online.lower_quantiles(tracker, levels)
-        found = np.c_[thresholds, np.full(len(levels), np.inf)].reshape(shape)
+        found = _online.lower_quantiles(tracker, levels).reshape(shape)
         # A cell with too few rows keeps the pooled cut-off, and a pooled one its own.
         n_needed = max(self.coverage / rate - 1e-6, MIN_ROWS)
         is_own = (tracker["sizes"] >= n_needed).reshape(*shape[:2], 1)

@@ -76,15 +76,16 @@ def start_tracker(
     `place` is the cell and the kind of each, within `shape`. `n_rows` is their number
     if some are listed twice. The bins cover the whole range, and are finer where these
     scores are. An edge is a mean of several scores, so that no row's own is stored.
+    A score that many rows share gets a bin of its own.
     """
     n_parts = min(_N_QUANTILES, len(scores) // MIN_ROWS)
     parts = np.array_split(np.sort(scores), n_parts) if n_parts else []
-    ends = np.geomspace(1e-8, 1e-2, 13)
-    edges = np.unique(
-        np.r_[
-            top * np.r_[np.linspace(0, 1, 51), ends, 1 - ends], [*map(np.mean, parts)]
-        ]
-    )
+    # Overconfident models give probabilities of any order of magnitude.
+    ends = 10 ** -np.geomspace(1.8, 300, 32)
+    grid = top * np.r_[np.linspace(0, 1, 51), ends, 1 - ends]
+    means = [part.mean() for part in parts if part[0] < part[-1]]
+    tied = [part[0] for part in parts if part[0] == part[-1]]
+    edges = np.unique(np.r_[grid, means, tied, np.nextafter(tied, np.inf)])
     n_rows = len(scores) if n_rows is None else n_rows
     weight = weight / weight.mean() if len(weight) else weight
     counts = _histogram(edges, scores, place, weight, shape)
@@ -164,18 +165,20 @@ def remember(tracker: Tracker, cut_offs: Any, delay: int) -> Tracker:
 def lower_quantiles(tracker: Tracker, levels: NDArray) -> NDArray:
     """Return the score in each cell that a new row falls below at the rate `levels`.
 
-    It is minus infinity where the level is too low for the number of recent rows.
+    It is minus infinity where the level is too low for the number of recent rows. A
+    second column has the share of the rows of exactly that score that are to count as
+    above it, or infinity if ties are not worth splitting.
     """
     counts, edges = tracker["counts"].sum(axis=1, dtype=float), tracker["edges"]
     cumulative, cells = np.cumsum(counts, axis=1), np.arange(len(counts))
     # A new row falls below the k-th of n scores at the rate k / (n + 1).
     below = np.minimum(levels * (cumulative[:, -1] + 1) - 0.5, cumulative[:, -1])
     index = (cumulative < below[:, None]).sum(axis=1)
-    beyond = (cumulative[cells, index] - below) / np.maximum(
-        counts[cells, index], 1e-30
-    )
-    scores = edges[index + 1] - np.clip(beyond, 0, 1) * np.diff(edges)[index]
-    return np.where(below > 0, scores, -np.inf)
+    in_bin = np.maximum(counts[cells, index], 1e-30)
+    above = np.clip((cumulative[cells, index] - below) / in_bin, 0, 1 - 1e-9)
+    is_tie = np.nextafter(edges[index], np.inf) == edges[index + 1]
+    scores = edges[index] + (1 - above) * np.diff(edges)[index] * ~is_tie
+    return np.c_[np.where(below > 0, scores, -np.inf), np.where(is_tie, above, np.inf)]
 
 
 class OnlineDecision(WrapperMixin, ClassifierMixin, BaseEstimator):

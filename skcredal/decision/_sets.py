@@ -2,6 +2,7 @@
 
 A class enters a set if its conformity score reaches the cut-off. A cut-off is a pair:
 the lowest score that enters, and the last tie key with which exactly that score does.
+A last key below 1 is a share of the tied rows, which their hash alone picks.
 """
 
 from typing import NamedTuple

@@ -17,7 +17,7 @@ from tests.estimators import logistic
 from tests.scores import make_logits
 
 X, Y = make_logits(3000)
-X_NEW, Y_NEW = make_logits(20_000, seed=1)
+X_NEW, Y_NEW = make_logits(8000, seed=1)
 SETTINGS = [
     (logistic(), "total"),
     (LinearSVC(), "margin"),

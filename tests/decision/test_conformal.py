@@ -295,6 +295,13 @@ def test_customers_without_groups_get_their_coverage():
     assert covered(model.fit(visits, Y[rows]), new, Y_NEW).mean() > 0.87
 
 
+def test_ties_around_a_calibrator_of_probabilities():
+    votes = KNeighborsClassifier(4).fit(X, Y).predict_proba(X_NEW)
+    model = ConformalClassifier(sc.TemperatureScaling("probabilities"), cv=3)
+    model.fit(votes[:2000], Y_NEW[:2000])
+    assert covered(model, votes[2000:], Y_NEW[2000:]).mean() > 0.88
+
+
 def test_a_dropped_column_breaks_no_tie():
     frame = pd.DataFrame(X).add_prefix("x").assign(sex="f")
     kept = make_column_transformer(("drop", ["sex"]), remainder="passthrough")

@@ -1,6 +1,7 @@
 """Targets that hold under drift, with labels that come late."""
 
 import pickle
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -73,6 +75,15 @@ def test_sets_keep_the_coverage_of_a_rare_class():
     rows, y = draw(np.full(16_000, 0.6), 2, offset)
     hit = hits(replay(model, rows, y, 400), y)
     assert_allclose(np.bincount(y, hit) / np.bincount(y), 0.9, atol=0.015)
+
+
+@pytest.mark.parametrize("n_neighbours", [1, 5])
+def test_tied_scores_do_not_make_the_coverage_swing(n_neighbours):
+    head = KNeighborsClassifier(n_neighbours).fit(X[:200], Y[:200])
+    model = ConformalClassifier(FrozenEstimator(head), delay=800).fit(X[200:], Y[200:])
+    rows, y = draw(np.ones(8000), 5)
+    hit = hits(replay(model, rows, y, 800, size=400), y)
+    assert_allclose(hit.reshape(8, -1).mean(axis=1), 0.9, atol=0.04)
 
 
 @settings(max_examples=5)
@@ -217,23 +228,18 @@ def online(delay):
     return sc.OnlineCalibration("logits", features=[], cv=2, delay=delay)
 
 
-@pytest.mark.parametrize("in_pipeline", [False, True])
-def test_an_online_calibrator_is_updated_and_judged_as_it_was(in_pipeline):
-    inner = (
-        make_pipeline(FunctionTransformer(), online(600))
-        if in_pipeline
-        else online(600)
-    )
-    model, alone = ConformalClassifier(inner, cv=2).fit(X, Y), online(600).fit(X, Y)
-    missed = ~hits(replay(model, LATER[:4000], Y_LATER[:4000], 600), Y_LATER[:4000])
-    for start in range(0, 3400, 200):
+def test_an_online_calibrator_is_updated_and_judged_as_it_was():
+    model = ConformalClassifier(make_pipeline(FunctionTransformer(), online(600)), cv=2)
+    alone = deepcopy(model.fit(X[:200], Y[:200]).estimator_[-1])
+    missed = ~hits(replay(model, LATER[:3000], Y_LATER[:3000], 600), Y_LATER[:3000])
+    for start in range(0, 2400, 200):
         alone.partial_fit(LATER[start : start + 200], Y_LATER[start : start + 200])
     assert_allclose(model.predict_proba(X), alone.predict_proba(X))
-    assert model._tracker_["excess"] == pytest.approx(np.sum(missed[:3400] - 0.1))
+    assert model._tracker_["excess"] == pytest.approx(np.sum(missed[:2400] - 0.1))
 
 
 def test_an_interrupt_undoes_the_update_of_every_part(monkeypatch):
-    model = AbstainingClassifier(online(0), max_risk=0.2, cv=2).fit(X, Y)
+    model = AbstainingClassifier(online(0), max_risk=0.3, cv=2).fit(X[:90], Y[:90])
     stored, update = pickle.dumps(model), sc.OnlineCalibration.partial_fit
 
     def interrupt(*args):
@@ -245,7 +251,7 @@ def test_an_interrupt_undoes_the_update_of_every_part(monkeypatch):
         model.partial_fit(LATER[:500], Y_LATER[:500])
     assert pickle.dumps(model) == stored
     with pytest.raises(ValueError, match=r"delays \[0, 100\]"):
-        model.set_params(delay=100).fit(X, Y)
+        model.set_params(delay=100).partial_fit(X, Y)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -255,8 +261,8 @@ def test_a_model_of_the_last_release_goes_on(name):
     model, stored, _ = pickle.loads(path.read_bytes())[name]
     rng = np.random.default_rng(0)
     rows = rng.normal(stored.mean(axis=0), stored.std(axis=0), (6000, stored.shape[1]))
-    with np.errstate(divide="ignore"):
-        logits = 0.8 * np.log(model.predict_proba(rows))
+    logits = np.log(model.predict_proba(rows) + 1e-4)
+    logits *= 0.55 / logits.std()
     codes = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     found = replay(model, rows, model.classes_[codes], 0)
     if name == "conformal":

@@ -113,10 +113,8 @@ def test_coverage_holds_in_each_value_under_drift(by_class):
     model = ConformalClassifier("logits", by="region", by_class=by_class, delay=500)
     assert coverages(model.fit(X, Y).predict_set(rows), rows, y).min() < 0.7
     sets = []
-    for start in range(0, len(y), 250):
-        sets.append(model.predict_set(rows[start : start + 250]))
+    for start in range(0, len(y), 500):
+        sets.append(model.predict_set(rows[start : start + 500]))
         if start >= 500:
-            model.partial_fit(
-                rows[start - 500 : start - 250], y[start - 500 : start - 250]
-            )
+            model.partial_fit(rows[start - 500 : start], y[start - 500 : start])
     assert_allclose(coverages(np.vstack(sets), rows, y, by_class), 0.9, atol=0.025)
