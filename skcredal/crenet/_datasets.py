@@ -113,7 +113,7 @@ def _split_item(item: Any) -> tuple[Any, Any]:
             f"The items of the Dataset have {len(parts)} parts. Return the input, or a "
             "pair (input, label); several inputs go in a dict."
         )
-    return (*parts, None)[:2]
+    return parts[0], parts[1] if len(parts) == 2 else None
 
 
 def _stack(items: list[Any], rows: Any) -> np.ndarray:

@@ -135,17 +135,6 @@ class Activations(NamedTuple):
     # The parts of the heads' output in float64: (n_members, n_rows, n_classes).
     output: list[Tensor]
 
-    def views(self) -> tuple[np.ndarray, np.ndarray]:
-        """Give the inputs, and all members' features side by side, as tables.
-
-        Of a dict, the inputs are its first entry: the built-in networks' dense inputs.
-        """
-        inputs = self.inputs
-        inputs = next(iter(inputs.values())) if isinstance(inputs, dict) else inputs
-        inputs = inputs.reshape(len(inputs), -1)
-        features = torch.cat(self.features).flatten(0, 1).T
-        return inputs.cpu().double().numpy(), features.cpu().double().numpy()
-
 
 @torch.no_grad()
 def run_networks(

@@ -287,8 +287,8 @@ def _assess(
     if valid is None:
         return 1.0, np.zeros(design.n_classes), float(spread / slope), math.nan
     totals = np.bincount(train.store.sample.y, train.store.sample.weight)
-    held_out = map(torch.from_numpy, (np.vstack(own), y[rows], share))
-    w, offsets, losses = fit_temperature(*held_out, totals, np.zeros(2))
+    scores, labels, shares = map(torch.from_numpy, (np.vstack(own), y[rows], share))
+    w, offsets, losses = fit_temperature(scores, labels, shares, totals, np.zeros(2))
     variance = float(math.exp(2 * w[0]) * spread / slope)
     # What averaging gains, to second order, with each confusion counted for both of
     # its classes.

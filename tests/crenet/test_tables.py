@@ -108,6 +108,7 @@ def test_levels_are_matched_by_value_in_any_batch(make):
 
 
 @every_ensemble
+@pytest.mark.filterwarnings("ignore:Most values of column")
 def test_unseen_levels_and_new_gaps_fall_between_the_known_values(ensemble):
     columns, y, _ = customers(600, 0)
     frame = as_pandas(columns)
