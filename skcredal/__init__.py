@@ -100,8 +100,10 @@ _LAZY = {
 }
 # Saved models hold these too. They are names, so that listing them loads no torch.
 _ALSO_SAVED = (
+    "scipy.sparse._csr.csr_array",
     "skcredal._meta.relabel.RelabelledClassifier",
     "skcredal._meta.source.ScoreClassifier",
+    "skcredal.calibration._centered.CentroidScaling",
     "skcredal.calibration._core.fold_models.FoldAverage",
     "skcredal.calibration._uncalibrated.Uncalibrated",
     "skcredal.crenet._classifier.CreNetClassifier",
@@ -118,7 +120,7 @@ def __getattr__(name: str) -> Any:
 
 
 def trusted_types() -> list[str]:
-    """List skcredal's classes that a saved model can hold, for skops to trust.
+    """List the classes that a saved skcredal model can hold, for skops to trust.
 
     They hold only data, so loading one runs none of the file's code. Pass the list as
     ``trusted`` to ``skops.io.load``, or as ``skops_trusted_types`` to MLflow.
