@@ -36,7 +36,7 @@ METHODS: dict[str, Fit] = {
     **{
         name: partial(ours, getattr(sc, name))
         for name in sc.calibration.__all__
-        if name[0].isupper() and name != "Multicalibration"
+        if name[0].isupper() and name not in ("Multicalibration", "OnlineCalibration")
     },
     **PEERS,
 }
