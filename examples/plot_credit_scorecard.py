@@ -55,9 +55,10 @@ test, y_test = draw_loans(20_000, today=True)
 # Correct the scorecard
 # ---------------------
 #
-# ``FrozenEstimator`` keeps the scorecard as it is. ``features`` says what the
-# correction may depend on; age is left out, as a lender may be bound to do. The text
-# column and the missing incomes need no preprocessing.
+# ``FrozenEstimator`` keeps the scorecard as it is. By default the correction would use
+# only the two columns that the scorecard sees, so ``features`` names the income and the
+# channel too. Age stays out, as a lender may be bound to ensure. The text column and
+# the missing incomes need no preprocessing.
 
 allowed = ["bureau_score", "utilisation", "income", "channel"]
 model = Multicalibration(FrozenEstimator(scorecard), features=allowed, random_state=0)

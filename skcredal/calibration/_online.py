@@ -88,7 +88,9 @@ class OnlineCalibration(BaseCorrection):
     Kalman filters with different paces track a bias, a slope and an effect of each
     feature. They are mixed by how well each predicted the rows at the time when those
     were scored, which is what `delay` is for. The state holds sums over the rows and no
-    row, and neither its size nor an update's time grows with them.
+    row, and neither its size nor an update's time grows with them. A state that was
+    saved just after a batch of fewer than five rows can give those rows away, as any
+    learner's last step does.
 
     Examples
     --------

@@ -349,8 +349,10 @@ def update(
     new["forecast"], new["n_seen"] = forecast, state["n_seen"] + len(y)
     if delay and new["n_seen"] - state["starts"][-1] >= delay / _N_PAST:
         past: Any = state["past"]
-        past = {k: np.concatenate([v[1:], [forecast[k]]]) for k, v in past.items()}
-        new["past"], new["starts"] = past, np.append(state["starts"][1:], new["n_seen"])
+        last = slice(-min(delay, _N_PAST), None)
+        past = {k: np.concatenate([v[last], [forecast[k]]]) for k, v in past.items()}
+        new["past"] = past
+        new["starts"] = np.append(state["starts"][last], new["n_seen"])
     return new
 
 
