@@ -31,7 +31,7 @@ from .._utils.features import (
 )
 from .._utils.probabilities import normalize_rows
 from .._utils.sklearn_compat import HasMethods, safe_indexing
-from .._utils.table import Table, encode_table
+from .._utils.table import UNSEEN, Table, encode_table
 from .._utils.validation import (
     atomic_fit,
     check_targets,
@@ -61,6 +61,25 @@ from ._transformers import (
     read_refitted,
     read_table,
 )
+
+# About this many training rows are scored, and this many of each level.
+_SCORED_ROWS, _LEVEL_ROWS = 20_000, 200
+
+
+def _thin(
+    training: TrainingTable, weight: NDArray | None, rng: np.random.RandomState
+) -> tuple[NDArray, NDArray]:
+    """Draw rows, those of small levels more often, and weigh them to stand for all."""
+    codes = training.table.codes
+    weight = np.ones(len(codes)) if weight is None else weight
+    chance = np.full(len(codes), _SCORED_ROWS / np.count_nonzero(weight))
+    for column in codes.T:
+        wanted = min(_LEVEL_ROWS, 2 * _SCORED_ROWS / (column.max() + 1))
+        chance = np.maximum(
+            chance, wanted / np.bincount(column)[column] * (column != UNSEEN)
+        )
+    kept = np.flatnonzero((rng.random(len(codes)) < chance) & (weight > 0))
+    return kept, weight[kept] / chance[kept].clip(max=1)
 
 
 @fill_docstring
@@ -192,10 +211,19 @@ class DistanceAwareClassifier(
             splits = resolve_splits(self.cv, X, labels, weight, split_params)
         tables = self._fit_tables(rows, splits)
         self._schemas_ = [table.schema for table in tables]
-        codes = np.unique(labels, return_inverse=True)[1]
         rng = check_random_state(self.random_state)
+        kept, weight = _thin(tables[0], weight, rng)
         self._novelty, _ = fit_novelty(
-            tables, None, codes, weight, rows.units, splits, rng
+            [table.take(kept) for table in tables],
+            None,
+            np.unique(labels[kept], return_inverse=True)[1],
+            weight,
+            rows.units[kept],
+            [
+                (np.isin(kept, a).nonzero()[0], np.isin(kept, b).nonzero()[0])
+                for a, b in splits
+            ],
+            rng,
         )
         return self
 

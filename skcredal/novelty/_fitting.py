@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binom, trim_mean
 
 from .._meta.folds import Split, deal_folds
 from .._meta.hashing import hash_rows
-from .._utils.table import MIN_ROWS, Table, TableSchema
+from .._utils.table import MIN_ROWS, UNSEEN, Table, TableSchema
 from ._model import Novelty, Scale, Views, chunks, place, soft_maximum
 from ._prototypes import (
     N_SCORES,
@@ -31,6 +30,8 @@ _TABLE_ROWS, _MEMBER_ROWS, _MOST_NUMBERS = 10_000, 6000, 2**24
 _TABLE_COMPONENTS, _MEMBER_COMPONENTS = 128, 32
 # The effect of a fold's size is measured on at least this many rows.
 _SLOPE_ROWS = 600
+# The members are compared on about this many rows.
+_PROBE_ROWS = 300
 # The weights of the four scores: of a table alone, of one beside hidden features, and
 # of those features.
 _ALONE = (1.0, 1.0, 1.0, 0.7)
@@ -41,10 +42,14 @@ _HARDNESS = 2.0
 # Percentiles are tabulated at multiples of this. Rounding errors then cannot move a
 # row across a tie.
 _STEP = 2.0**-9
-# A cut at 0.95 flags no more than this share of a level's rows, but for this risk.
-_LEVEL_RATE, _LEVEL_RISK = 0.09, 0.02
-# The odds of the vacuous set: see `Scale`.
-_MARGIN, _STEEPNESS, _IMPLAUSIBILITY = 0.45, 4.0, 2.0
+# A level may have this share of its rows above the cut at 0.95, by a normal fit to
+# their scores and by their count. Few rows add this error, over the root of that.
+_FITTED_RATE, _COUNTED_RATE, _LEVEL_ERROR = 0.055, 0.045, 1.8
+_N_SWEEPS = 4
+# How far past the cut at 0.95 a set is half vacuous, and how steeply it opens. Networks
+# have wide sets of their own between the classes, which only an early and steep
+# opening lets novel rows outrank.
+_OPENING_ALONE, _OPENING_OF_NETWORKS = (0.55, 4.0), (-0.1, 10.0)
 
 
 class TrainingTable(NamedTuple):
@@ -58,6 +63,13 @@ class TrainingTable(NamedTuple):
     #: part; or None where there are no such transformers.
     refitted: Iterable["TrainingTable | None"] | None = None
 
+    def take(self, rows: NDArray) -> "TrainingTable":
+        """Return some of the rows."""
+        refitted = self.refitted and (
+            each and each.take(rows) for each in self.refitted
+        )
+        return self._replace(table=self.table.take(rows), refitted=refitted)
+
 
 class Networks(NamedTuple):
     """The trained members of an ensemble."""
@@ -66,6 +78,19 @@ class Networks(NamedTuple):
     run: Callable[[NDArray], Iterator[Views]]
     #: For each member, the rows that it did not train on; there may be none.
     held_out: list[NDArray]
+
+
+class FittedMembers(NamedTuple):
+    """The members' prototypes, and the training rows' scores against them."""
+
+    references: list[Reference]
+    #: Each row's scores by one member, and whether the row was new to that member.
+    scores: NDArray
+    is_new: NDArray[np.bool_]
+    #: A few rows, their scores by every member, and whether that one trained on them.
+    probes: NDArray
+    of_probes: NDArray
+    is_seen: NDArray[np.bool_]
 
 
 def default_splits(
@@ -116,27 +141,30 @@ def fit_novelty(
         columns.append(scores)
         importance += _BESIDE if networks else _ALONE
     if networks is not None:
-        model["members"], scores, is_new = _fit_members(networks, sample, folds, len(y))
-        columns.append(scores)
-        is_tested &= is_new
+        members = _fit_members(networks, sample, folds, len(y))
+        model["members"] = members.references
+        columns.append(members.scores)
+        is_tested &= members.is_new
+        importance += _OF_MEMBERS
         # Without held-out rows, nothing shows how sure the networks are of new ones.
-        importance += [
-            *_OF_MEMBERS[:-1],
-            _OF_MEMBERS[-1] * bool(len(networks.held_out[0])),
-        ]
+        importance[-1] *= any(map(len, networks.held_out))
     rows = np.flatnonzero((weight > 0) & (is_tested | (not is_tested.any())))
     # Copies of a prototype lie at no distance, which says nothing of the others' scale.
     ordinary = rows[~np.append(np.isinf(sample.sizes), False)[position[rows]]]
     ordinary = ordinary if len(ordinary) >= 4 * MIN_ROWS else rows
-    scores = _fit_combination(model, np.hstack(columns), np.array(importance), ordinary)
+    parts = np.hstack(columns)
+    scores = _fit_combination(model, parts, np.array(importance), ordinary)
+    if networks is not None:
+        scores = _as_if_averaged(model, members, parts, scores, ordinary)
 
     if tables and "starts" in (space := model["spaces"][0]):
         level = levels(space, tables[0].table)
-        scores += space["surprise"][level].max(axis=1)
-        model["allowances"] = _fit_allowances(scores, level, space, weight, rows)
-        scores -= model["allowances"][level].max(axis=1)
+        model["allowances"], scores = _allow_for_levels(
+            scores, level, space, weight, rows
+        )
     model["width"] = _width(model["spaces"], model["tables"] + model["members"])
-    model["scale"] = _fit_scale(scores[rows], weight[rows])
+    opening = _OPENING_OF_NETWORKS if networks else _OPENING_ALONE
+    model["scale"] = _fit_scale(scores[rows], weight[rows], *opening)
     return model, scores
 
 
@@ -176,32 +204,45 @@ def _fit_table(
         ]
         return reference, np.vstack([np.empty((0, N_SCORES)), *found])
 
-    prepared, slopes = prepare(training), []
+    prepared, pairs = prepare(training), []
     refitted = training.refitted or [None] * len(folds)
     for (train, test), other in zip(folds, refitted, strict=False):
         view = prepared if other is None else prepare(other)
         scores[test] = score(view, train, test)[1]
         growth[test] = np.log(len(sample.rows) / len(train))
         # A fold has fewer rows than the final model, so its distances are longer. How
-        # much shows when as many are taken away again, in runs as the folds do it.
+        # much shows when a quarter more are taken away, in runs as the folds do it.
         run = np.arange(len(train)) * 40 // len(train)
         fewer = train[(run % 4 > 0) | np.isinf(sample.sizes[train])]
-        if sum(map(len, slopes)) < _SLOPE_ROWS and 4 * MIN_ROWS <= len(fewer) < len(
+        if sum(map(len, pairs)) < _SLOPE_ROWS and 4 * MIN_ROWS <= len(fewer) < len(
             train
         ):
             some = test[:: 1 + len(test) // (2 * _SLOPE_ROWS)]
-            change = score(view, fewer, some)[1] - scores[some]
-            slopes.append(change / np.log(len(train) / len(fewer)))
-    if sum(map(len, slopes)):
-        scores -= growth[:, None] * trim_mean(np.vstack(slopes), 0.05)
+            pairs.append(np.dstack([scores[some], score(view, fewer, some)[1]]))
+    if sum(map(len, pairs)):
+        scores -= growth[:, None] * _slopes(scores, np.vstack(pairs)) / np.log(4 / 3)
     reference, scores[is_left] = score(prepared, slice(None), np.flatnonzero(is_left))
     return prepared[1], reference, scores
 
 
+def _slopes(scores: NDArray, pairs: NDArray) -> NDArray:
+    """Return how much each of the `scores` would rise with fewer training rows.
+
+    `pairs` has some rows' scores with more and with fewer, along its last axis. Their
+    quantiles are compared, since a score that has a bound moves less the nearer it is.
+    """
+    bands = np.quantile(pairs, np.linspace(0.02, 0.98, 49), axis=0)
+    bands = np.array([band.mean(axis=0) for band in np.split(bands, [10, 22, 34, 43])])
+    columns = zip(scores.T, bands[..., 0].T, bands[..., 1].T, strict=True)
+    return np.column_stack(
+        [np.interp(x, more, fewer - more) for x, more, fewer in columns]
+    )
+
+
 def _fit_members(
     networks: Networks, sample: Sample, folds: list[Split], n_rows: int
-) -> tuple[list[Reference], NDArray, NDArray[np.bool_]]:
-    """Return each member's prototypes, the scores of all rows, and which were new.
+) -> FittedMembers:
+    """Fit each member's prototypes, and score every row by one of the members.
 
     Training draws a row's features towards those of its class. So a member's
     prototypes come from the rows that it trained on, and a row is scored by a member
@@ -248,7 +289,44 @@ def _fit_members(
         # The rows that every member trained on look too familiar.
         gap = np.median(scores[is_new], axis=0) - np.median(scores[~is_new], axis=0)
         scores[~is_new] += gap
-    return references, scores, is_new
+    probes = sample.rows[:: 1 + len(sample.rows) // _PROBE_ROWS]
+    by_all = [
+        list(map(measure, references, views.features, views.logits))
+        for views in networks.run(probes)
+    ]
+    is_seen = np.array([~np.isin(probes, rows) for rows in networks.held_out])
+    return FittedMembers(references, scores, is_new, probes, np.hstack(by_all), is_seen)
+
+
+def _as_if_averaged(
+    model: Novelty,
+    members: FittedMembers,
+    parts: NDArray,
+    scores: NDArray,
+    rows: NDArray,
+) -> NDArray:
+    """Shrink single members' `scores` to the variance that their mean has on `rows`.
+
+    How much the members differ shows on the probes, among those that trained on each.
+    `parts` are the scores of all rows before they are joined.
+    """
+    of_tables = parts[members.probes, :-N_SCORES]
+    joined = model["slope"] * np.array(
+        [
+            soft_maximum(
+                np.hstack([of_tables, own]) * model["slopes"] + model["offsets"]
+            )
+            for own in members.of_probes
+        ]
+    )
+    n_seen = members.is_seen.sum(axis=0)
+    means = (joined * members.is_seen).sum(axis=0) / n_seen.clip(1)
+    noise = np.sum((joined - means) ** 2 * members.is_seen) / max(
+        (n_seen - 1).clip(0).sum(), 1
+    )
+    lost = noise * (1 - 1 / len(joined)) / (scores[rows].var() + 1e-12)
+    mean = scores[rows].mean()
+    return mean + (scores - mean) * np.sqrt(1 - min(lost, 0.5))
 
 
 def _fit_combination(
@@ -266,35 +344,81 @@ def _fit_combination(
     return joined * model["slope"] + model["offset"]
 
 
-def _fit_allowances(
+def _allow_for_levels(
     scores: NDArray, level: NDArray, space: Any, weight: NDArray, rows: NDArray
-) -> NDArray:
-    """Find how much to take off each level's scores, so that few of them are flagged.
+) -> tuple[NDArray, NDArray]:
+    """Return each level's allowance, and the scores that new rows would have with them.
 
-    A small group lies where the data is sparse, but is not strange for that. Each
-    level gets an upper tolerance limit (Wilks 1941) on the score that `_LEVEL_RATE` of
-    its rows exceed, and its allowance brings that limit down to the cut of all `rows`.
+    `level` numbers the level of every cell, and `rows` are those that set the cut.
+    """
+    counts = np.bincount(level[weight > 0].ravel(), minlength=len(space["surprise"]))
+    # But for the row itself, a level of just enough rows would be an unseen one.
+    surprise, n_numeric = space["surprise"].copy(), len(space["gain"])
+    for start, vectors in zip(
+        space["starts"][n_numeric:], space["vectors"], strict=True
+    ):
+        own = surprise[start : start + len(vectors)]
+        own[counts[start : start + len(vectors)] == MIN_ROWS] = own[UNSEEN]
+        # A column that does not count has no coordinates, and gets no allowance.
+        counts[start : start + len(vectors)] *= vectors.size > 0
+    scores = scores + surprise[level].max(axis=1)
+    is_small = (counts >= MIN_ROWS) & (counts < np.count_nonzero(weight) / 2)
+    is_small &= surprise == 0
+    level = level[:, is_small[level].any(axis=0)]
+    sizes = counts * is_small
+    if not level.size:
+        return np.zeros(len(counts)), scores
+    left, fold = scores.copy(), np.arange(len(scores)) % 5
+    for k in range(5):
+        allowances = _fit_allowances(scores, level, sizes, weight * (fold != k), rows)
+        left[fold == k] -= allowances[level[fold == k]].sum(axis=1)
+    return _fit_allowances(scores, level, sizes, weight, rows), left
+
+
+def _fit_allowances(
+    scores: NDArray, level: NDArray, sizes: NDArray, weight: NDArray, rows: NDArray
+) -> NDArray:
+    """Find how much to take off the scores of each level that has one of `sizes`.
+
+    A small group lies where the data is sparse, but is not strange for that. A level's
+    allowance brings a high quantile of its scores down to the cut of all the `rows`.
+    That quantile is estimated twice, since counting it is noisy in a small level and a
+    normal fit misses a second mode. The columns take turns, as in backfitting, so that
+    a row which is rare for one reason is not allowed for twice.
     """
     is_counted = weight > 0
-    counts = np.bincount(level[is_counted].ravel(), minlength=len(space["surprise"]))
-    is_small = (counts >= MIN_ROWS) & (counts < is_counted.sum() / 2)
-    is_small &= space["surprise"] == 0
-    small, n = np.flatnonzero(is_small), counts[is_small]
-    row, column = np.nonzero(is_small[level] & is_counted[:, None])
-    falling = scores[row][np.lexsort((-scores[row], level[row, column]))]
-    rank = np.maximum(binom.ppf(_LEVEL_RISK, n, _LEVEL_RATE).astype(np.intp) - 1, 0)
-    # Where even the largest score is too low a limit, an exponential tail is added.
-    enough = np.log(_LEVEL_RISK) / np.log1p(-_LEVEL_RATE)
-    limits = falling[np.cumsum(n) - n + rank] + 0.3 * np.log(enough / n).clip(0)
-    allowances = np.zeros(len(counts))
-    for _ in range(4):
-        allowed = scores[rows] - allowances[level[rows]].max(axis=1)
-        cut = np.quantile(allowed, 0.95, weights=weight[rows], method="inverted_cdf")
-        allowances[small] = np.maximum(limits - cut, 0)
+    rows = rows[is_counted[rows]]
+    allowances, left = np.zeros(len(sizes)), scores.copy()
+    members = [np.flatnonzero(sizes[column] * is_counted) for column in level.T]
+    for _ in range(_N_SWEEPS if len(rows) else 0):
+        quantiles = [0.95, 1 - _FITTED_RATE]
+        cut, high = np.quantile(
+            left[rows], quantiles, weights=weight[rows], method="inverted_cdf"
+        )
+        mean, variance = left[rows].mean(), left[rows].var() + 1e-12
+        for column, own in zip(level.T, members, strict=True):
+            small, code, n = np.unique(
+                column[own], return_inverse=True, return_counts=True
+            )
+            values = left[own] + allowances[column[own]]
+            means = np.bincount(code, values) / n
+            squares = np.bincount(code, (values - means[code]) ** 2)
+            deviations = np.sqrt((squares + 10 * variance) / (n + 9))
+            reach = (high - mean) / np.sqrt(variance) + _LEVEL_ERROR / np.sqrt(
+                sizes[small]
+            )
+            rank = np.cumsum(n) - 1 - (_COUNTED_RATE * n).astype(np.intp)
+            counted = values[np.lexsort((values, code))][rank]
+            allowances[small] = (
+                np.maximum(means + reach * deviations, counted) - cut
+            ).clip(0)
+            left[own] = values - allowances[column[own]]
     return allowances
 
 
-def _fit_scale(scores: NDArray, weight: NDArray) -> Scale:
+def _fit_scale(
+    scores: NDArray, weight: NDArray, margin: float, steepness: float
+) -> Scale:
     """Tabulate the percentiles of held-out `scores`."""
     knots, inverse = np.unique(np.ceil(scores / _STEP - 1e-6), return_inverse=True)
     knots = np.append(knots, knots[-1] + 1) * _STEP
@@ -304,7 +428,7 @@ def _fit_scale(scores: NDArray, weight: NDArray) -> Scale:
     return Scale(
         knots=knots,
         levels=shares,
-        midpoint=max(float(np.interp(0.95, shares, knots)), 1.0) + _MARGIN,
-        steepness=_STEEPNESS,
-        implausibility=_IMPLAUSIBILITY,
+        midpoint=max(float(np.interp(0.95, shares, knots)), 1.0) + margin,
+        steepness=steepness,
+        implausibility=2.0,
     )

@@ -21,12 +21,17 @@ from sklearn.utils.metaestimators import available_if
 
 from .._utils.chunks import row_chunks
 from .._utils.table import Table
-from ._prototypes import Reference, measure, residuals
+from ._prototypes import Reference, measure, squared_gaps
 from ._space import coordinates, levels
 
 #: The formulas of models that earlier releases stored, by the name that such a model
 #: has under "formula". They take the arguments of `novelty_scores`.
 EARLIER_FORMULAS: dict[str, Callable[..., NDArray]] = {}
+
+# A row is explained by as many of its nearest prototypes as have this many numbers.
+_EXPLAINED_NUMBERS = 2**15
+# A squared distance, in radii, that few familiar rows reach.
+_FAR = 4.0
 
 
 class Scale(TypedDict):
@@ -126,9 +131,9 @@ class NoveltyMixin:
         Returns
         -------
         ndarray of shape (n_samples, n_features)
-            Each column's share in the row's squared distance from the nearest
-            prototype of the training rows. An unseen level or a first NaN counts as a
-            long distance. Each row sums to 1, so read the shares of novel rows only.
+            Each column's share in the row's distance from the prototypes of the
+            training rows. An unseen level or a first NaN counts as a long distance.
+            Each row sums to 1, however familiar, so read those of novel rows only.
             Images are flattened. Where only a transformer's output is measured, as
             with texts, the columns are those of that output.
         """
@@ -164,7 +169,7 @@ def novelty_scores(model: Any, views: Views) -> NDArray:
         return scores
     level = levels(model["spaces"][0], views.tables[0])
     surprise = np.max(np.take(model["spaces"][0]["surprise"], level), axis=1)
-    return scores + surprise - np.max(np.take(model["allowances"], level), axis=1)
+    return scores + surprise - np.sum(np.take(model["allowances"], level), axis=1)
 
 
 def percentile(scale: Scale, scores: NDArray) -> NDArray:
@@ -197,7 +202,8 @@ def score_in_chunks(model: Any, views: Views) -> NDArray:
 def explain(model: Any, table: Table, n_columns: int) -> NDArray:
     """Return each column's share in how far the rows are from their prototypes.
 
-    A value of a kind that training never showed outweighs any ordinary distance.
+    A column counts for what the squared distance to the nearest prototype would lose
+    without it. A kind of value that training never showed outweighs ordinary distances.
     """
     if "formula" in model:
         raise ValueError(
@@ -206,23 +212,24 @@ def explain(model: Any, table: Table, n_columns: int) -> NDArray:
         )
     space, reference = model["spaces"][0], model["tables"][0]
     origins = space["origins"]
-    entries = np.ones(len(origins)), (np.arange(len(origins)), origins)
-    to_columns = sparse.csr_array(entries, shape=(len(origins), n_columns))
+    entries = np.ones(len(origins)), (origins, np.arange(len(origins)))
+    to_columns = sparse.csr_array(entries, shape=(n_columns, len(origins)))
+    n_nearest = min(len(reference["labels"]), 1 + _EXPLAINED_NUMBERS // len(origins))
     shares = np.empty((len(table.codes), n_columns))
-    for rows in chunks(len(shares), max(model["width"], len(origins))):
+    for rows in chunks(len(shares), max(model["width"], n_nearest * len(origins))):
         some = table.take(rows)
-        squares = residuals(reference, place(space, some))[:, : len(origins)] ** 2
-        found = (squares + 1e-12) @ to_columns
+        gaps = squared_gaps(reference, place(space, some), n_nearest)[
+            ..., : len(origins)
+        ]
+        parts = to_columns @ gaps.reshape(-1, len(origins)).T
+        parts = parts.reshape(n_columns, -1, n_nearest)
+        whole = parts.sum(axis=0)
+        found = (whole.min(axis=1) - (whole - parts).min(axis=2)).T
+        found[:, origins] += 1e-12
         if "starts" in space:
-            unit = found.sum(axis=1, keepdims=True).clip(max=_far(reference))
-            found[:, space["columns"]] += unit * space["surprise"][levels(space, some)]
+            found[:, space["columns"]] += _FAR * space["surprise"][levels(space, some)]
         shares[rows] = found / found.sum(axis=1, keepdims=True)
     return shares
-
-
-def _far(reference: Reference) -> float:
-    """Return a squared distance that few familiar rows reach."""
-    return 4 * float(np.median(reference["radii"]))
 
 
 def place(space: Any, table: Table) -> Any:

@@ -19,7 +19,7 @@ N_SCORES = 4
 # The least size of a cell, which is a sum of fractions.
 _LEAST = MIN_ROWS - 1e-9
 # This share of the mean variance is added in every direction before whitening.
-_SHRINKAGE = 0.3
+_SHRINKAGE = 0.2
 # Principal axes are fitted to about this many rows at most.
 _AXIS_ROWS = 1500
 # The size of the linear classifier's logits, which keeps it from being sure of all.
@@ -170,16 +170,23 @@ def measure(reference: Reference, points: Any, logits: Any = None) -> NDArray:
     return np.concatenate([near, angle, angle - next_angle, odds], axis=1)
 
 
-def residuals(reference: Reference, points: Any) -> NDArray:
-    """Return each row less its nearest prototype, in the coordinates of `points`."""
+def squared_gaps(reference: Reference, points: Any, n_nearest: int) -> NDArray:
+    """Compare each row with its nearest prototypes, in the coordinates of `points`.
+
+    The result has the shape (n_rows, n_nearest, width), and is in units of the radii.
+    """
     _, dots, squares = _compare(reference, points)
     distances = (squares - 2 * dots + reference["squares"]) / reference["radii"]
-    nearest = reference["points"][:, distances.argmin(axis=1)].T
+    nearest = np.argpartition(distances, n_nearest - 1, axis=1)[:, :n_nearest]
+    means = reference["points"][:, nearest.ravel()].T
     if reference["centre"] is None:
-        return (points - nearest).toarray()
+        points, means = points.toarray(), means.toarray()
+    else:
+        points = points - reference["centre"]
     if reference["axes"] is not None:
-        nearest = nearest[:, :-1] @ reference["axes"].T
-    return points - reference["centre"] - nearest
+        means = means[:, :-1] @ reference["axes"].T
+    gaps = points[:, None] - means.reshape(*nearest.shape, -1)
+    return gaps**2 / reference["radii"][nearest, None]
 
 
 def _compare(reference: Reference, points: Any) -> tuple[Any, NDArray, NDArray]:

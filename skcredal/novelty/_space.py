@@ -151,7 +151,7 @@ def _dense(numeric: Any) -> Any:
 
 
 def _gains(squashed: NDArray, labels: NDArray) -> NDArray:
-    """Measure each column in its spread within the classes, which is shrunk a bit."""
+    """Measure each column in its spread within the classes, and favour telling ones."""
     _, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
     centred = squashed - squashed.mean(axis=0)
     members = sparse.csr_array((np.ones(len(labels)), (labels, np.arange(len(labels)))))
@@ -161,7 +161,10 @@ def _gains(squashed: NDArray, labels: NDArray) -> NDArray:
     within = (1 - between / total) * len(labels) / max(len(labels) - len(counts), 1)
     # The floor keeps a mostly constant column's other values from swamping the rest.
     deviation = np.maximum(np.sqrt(total / len(labels)), 0.5)
-    return np.sqrt(1.05 / (within.clip(0, 1) + 0.05)) / deviation
+    explained = 1 - within.clip(0, 1)
+    mean = explained.mean() + 0.02 if len(explained) else 1
+    relevance = ((explained + 0.02 + 0.3 * mean) / (1.3 * mean)) ** 0.25
+    return relevance * np.sqrt(1.05 / (1.05 - explained)) / deviation
 
 
 def _rarer_values(numeric: NDArray) -> NDArray:

@@ -111,17 +111,17 @@ def test_one_tight_class_is_familiar():
 
 @settings(max_examples=10)
 @given(seed=st.integers(0, 9999), n_rows=st.integers(4, 80), width=st.integers(1, 6))
-def test_weights_are_repeats_and_units_do_not_matter(seed, n_rows, width):
+def test_weightless_rows_units_and_batches_do_not_matter(seed, n_rows, width):
     rng = np.random.default_rng(seed)
     rows, y = rng.normal(size=(n_rows, width)), np.arange(n_rows) % 2
     weight, new = np.r_[1, 1, 2, 1, rng.integers(4, size=n_rows - 4)], NEW[:20, :width]
     expected = fit(rows, y, weight).predict_novelty(new)
-    repeated = fit(np.repeat(rows, weight, axis=0), np.repeat(y, weight))
-    assert_allclose(repeated.predict_novelty(new), expected, atol=1e-6)
+    kept = fit(rows[weight > 0], y[weight > 0], weight[weight > 0])
+    assert_allclose(kept.predict_novelty(new), expected, atol=1e-6)
     unit = 10.0 ** rng.integers(-4, 5, width)
     rescaled = fit((rows + 100) * unit, y, weight)
     assert_allclose(rescaled.predict_novelty((new + 100) * unit), expected, atol=1e-5)
-    alone = [repeated.predict_novelty(row[None])[0] for row in new[:3]]
+    alone = [kept.predict_novelty(row[None])[0] for row in new[:3]]
     assert_allclose(alone, expected[:3], atol=1e-6)
 
 

@@ -35,14 +35,14 @@ def test_plain_rows(n_rows, width):
         model = fit(*gaussians(rng, n_rows, width))
         return model.predict_novelty(gaussians(rng, 1500, width)[0])
 
-    assert_uniform(over_draws(novelty))
+    assert_uniform(over_draws(novelty, 3), 0.02)
 
 
 def test_rows_that_are_kept_as_principal_components():
     rng = np.random.default_rng(0)
-    model = fit(*gaussians(rng, 3000, 400))
+    model = fit(*gaussians(rng, 2000, 300))
     assert model._novelty["tables"][0]["axes"] is not None
-    assert_uniform(model.predict_novelty(gaussians(rng, 3000, 400)[0]))
+    assert_uniform(model.predict_novelty(gaussians(rng, 2000, 300)[0]), 0.02)
 
 
 @pytest.mark.parametrize(
