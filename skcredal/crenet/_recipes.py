@@ -39,7 +39,6 @@ _MOST_EMBEDDED, _ALWAYS_EMBEDDED = 512, 64
 # With this many rows or fewer, the error of either recipe is mostly a bias that all
 # members share. The intervals then have this `n_deviations` and `outward`.
 _FEW_ROWS, _FEW_ROWS_DEVIATIONS, _FEW_ROWS_OUTWARD = 500, 3.3, 0.6
-_LEAST_OUTWARD = 0.1
 # With fewer rows than this, the cap on their half-width grows like a standard error.
 _MANY_ROWS = 3000
 # Each member is assessed on this many of its rows at most.
@@ -72,6 +71,7 @@ class Recipe:
     # The intervals with many rows: see `Spread`.
     n_deviations: float
     widest: float
+    outward: float
 
 
 # Ensembles of sharp networks gain from training past each member's own best. Their
@@ -90,6 +90,7 @@ SHARP = Recipe(
     standard_errors=3.0,
     n_deviations=1.9,
     widest=1.0,
+    outward=0.1,
 )
 SMOOTH = Recipe(
     name="smooth",
@@ -103,6 +104,7 @@ SMOOTH = Recipe(
     standard_errors=1.0,
     n_deviations=2.7,
     widest=math.inf,
+    outward=0.05,
 )
 
 
@@ -170,7 +172,7 @@ def choose_spread(
         mean_variance=mean_variance,
         n_deviations=n_deviations,
         widest=min(widest, recipe.widest * math.sqrt(max(1, _MANY_ROWS / n_rows))),
-        outward=max(_LEAST_OUTWARD, _FEW_ROWS_OUTWARD * math.sqrt(scarcity)),
+        outward=(1 - scarcity) * recipe.outward + scarcity * _FEW_ROWS_OUTWARD,
     )
 
 
