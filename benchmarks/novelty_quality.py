@@ -1,10 +1,13 @@
-"""Novelty against other detectors, its false alarms, and whom they fall on."""
+"""Novelty against other detectors, whom its false alarms fall on, and explanations."""
 
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.spatial.distance import cdist
 from scipy.stats import entropy
 from sklearn.covariance import ShrunkCovariance
@@ -21,6 +24,8 @@ from skcredal.metrics import ood_scores
 
 from .ood_tasks import (
     CONFIRMATION_TASKS,
+    HARD_TASKS,
+    SMALL_TASKS,
     TASK_NAMES,
     UNSEEN_CLASS_TASKS,
     Task,
@@ -32,8 +37,11 @@ from .tools import Options, spread, table
 GROUPS = {
     "Unseen classes": UNSEEN_CLASS_TASKS,
     "Out-of-scope rows and unseen classes": TASK_NAMES,
+    "Images, intents and overlapping grades": HARD_TASKS,
+    "300 training rows": SMALL_TASKS,
     "Tasks that no constant was chosen on": CONFIRMATION_TASKS,
 }
+FRAMES = ("adult", "bank_marketing")
 # At most this many familiar and this many unfamiliar rows are scored.
 N_SCORED = 1000
 
@@ -119,34 +127,49 @@ def group_tables(title: str, names: Any, options: Options) -> Iterator[str]:
         yield table(f"{title}: {what}", ["Score", *names, "Mean"], rows)
 
 
-def flagged_groups(options: Options) -> str:
-    """Tabulate the false alarms on adult by its columns `race` and `sex`."""
-    makers: dict[str, Callable[[int], Any]] = {
-        "DistanceAwareClassifier": lambda _: DistanceAwareClassifier(DummyClassifier()),
-        "CreNet": lambda seed: CreNetClassifier(
-            device=options.device, random_state=seed
-        ),
-    }
-    rates, shares = defaultdict(list), defaultdict(list)
-    for seed in options.seeds:
-        X, y, X_test, _ = split_table("adult", seed)
-        models = [make(seed).fit(X, y) for make in makers.values()]
-        flags = np.column_stack([m.predict_novelty(X_test) > 0.95 for m in models])
-        for column in ("race", "sex"):
-            for level in X_test[column].cat.categories:
-                is_member = (X_test[column] == level).to_numpy()
-                shares[column, level].append(is_member.mean())
-                rates[column, level].append(flags[is_member].mean(axis=0))
-    rows = [
-        [
-            key[0],
-            f"{100 * np.mean(shares[key]):.1f}",
-            *(spread(column, 1, 100) for column in np.transpose(rates[key])),
-        ]
-        for key in sorted(shares, key=lambda key: (key[0], -np.mean(shares[key])))
+def judge_columns(model: Any, X: pd.DataFrame, X_test: pd.DataFrame) -> list[float]:
+    """Return the flag rates of familiar rows, and how corrupted columns are named.
+
+    A column is corrupted by an unseen level, or by a shift of six standard deviations.
+    """
+    is_flagged = pd.Series(model.predict_novelty(X_test) > 0.95, X_test.index)
+    by_level = [
+        is_flagged[X_test[column] == level].mean()
+        for column in X.select_dtypes("category")
+        for level, count in X[column].value_counts().items()
+        if count >= 30
     ]
-    title = "Adult: % of each group's familiar rows with novelty above 0.95"
-    return table(title, ["Column", "Group's share of rows %", *makers], rows)
+    found, named, rows = [], [], X_test[:100]
+    for j, (column, values) in enumerate(X.items()):
+        is_category = values.dtype == "category"
+        wrong = "unseen" if is_category else rows[column] + 6 * values.std()
+        corrupted = rows.assign(**{column: wrong})
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            found.append(model.predict_novelty(corrupted) > 0.95)
+            named.append(model.explain_novelty(corrupted).argmax(axis=1) == j)
+    over = np.mean(np.array(by_level) > 0.1)
+    shares = np.mean(found), np.mean(named, where=found)
+    return [is_flagged.mean(), max(by_level), over, *shares]
+
+
+def column_table(options: Options) -> str:
+    """Tabulate false alarms by level, and explanations, on frames with categories."""
+    results = defaultdict(list)
+    for name, seed in product(FRAMES, options.seeds):
+        X, y, X_test, _ = split_table(name, seed)
+        models = {
+            "CreNet": CreNetClassifier(device=options.device, random_state=seed),
+            "Wrapper": DistanceAwareClassifier(DummyClassifier(), random_state=seed),
+        }
+        for label, model in models.items():
+            results[name, label].append(judge_columns(model.fit(X, y), X, X_test))
+    header = ["Table", "Model", "Flagged", "Worst level", "Levels above 10%"]
+    header += ["Corrupted: flagged", "Of those, named"]
+    rows = [
+        [*key, *(spread(column, 1, 100) for column in np.transpose(values))]
+        for key, values in results.items()
+    ]
+    return table("Levels of 30 rows or more, and corrupted columns: %", header, rows)
 
 
 def run(options: Options) -> Iterator[str]:
@@ -155,4 +178,4 @@ def run(options: Options) -> Iterator[str]:
         return
     for title, names in GROUPS.items():
         yield from group_tables(title, names, options)
-    yield flagged_groups(options)
+    yield column_table(options)

@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
 
 def load_task(name: str, seed: int = 0) -> Task:
-    """Load one of `TASK_NAMES`, `UNSEEN_CLASS_TASKS` or `CONFIRMATION_TASKS`.
+    """Load one of `TASK_NAMES`, `UNSEEN_CLASS_TASKS` or the other lists.
 
     Parameters
     ----------
@@ -40,6 +40,7 @@ def load_task(name: str, seed: int = 0) -> Task:
         - ``"digits"``: scikit-learn's digits, with 2 random classes held out.
         - ``"satellite"``: UCI Landsat, with the sorted classes (0, 3), (1, 4) or
           (2, 5) held out, for seeds 0, 1 and 2 in turn.
+        - ``"small_..."``: 300 training rows of the task of that name.
         - The others: a random quarter of a data set's classes is held out, and at
           least one. Repeated rows are dropped, and of the familiar ones 60%, or at
           most 5,000, train.
@@ -110,6 +111,10 @@ def _quarter(file: str, suffix: str, seed: int) -> Task:
     X, y = data[f"X{suffix}"].astype(np.float32), data[f"y{suffix}"]
     distinct = np.sort(np.unique(X, axis=0, return_index=True)[1])
     X, y = X[distinct], y[distinct]
+    is_frequent = (
+        np.bincount(codes := np.unique(y, return_inverse=True)[1])[codes] >= 10
+    )
+    X, y = np.nan_to_num(X[is_frequent]), y[is_frequent]
     classes = np.random.RandomState(seed).permutation(np.unique(y))
     out = np.isin(y, classes[: max(1, len(classes) // 4)])
     n_train = min(5000, int(0.6 * (~out).sum()))
@@ -119,6 +124,13 @@ def _quarter(file: str, suffix: str, seed: int) -> Task:
     return Task(X_train, y_train, X_test, y_test, X[out])
 
 
+def _small(name: str, seed: int) -> Task:
+    task = load_task(name, seed)
+    rows = np.random.default_rng(seed).permutation(len(task.y_train))[:300]
+    return task._replace(X_train=task.X_train[rows], y_train=task.y_train[rows])
+
+
+_SMALL = ("digits", "segment", "pendigits", "satellite", "dry_bean", "letter")
 _LOADERS: dict[str, Callable[[int], Task]] = {
     "clinc": _clinc,
     "fashion": _fashion,
@@ -133,8 +145,14 @@ _LOADERS: dict[str, Callable[[int], Task]] = {
     "mnist_classes": partial(_quarter, "mnist_test", ""),
     "clinc_intents": partial(_quarter, "clinc150_minilm", "_train"),
     "wine_grades": partial(_quarter, "table_wine_quality", ""),
+    "fashion_classes": partial(_quarter, "fashion_mnist_subset", "_train"),
+    "clinc_few_rows": partial(_quarter, "clinc150_minilm", "_val"),
+    "rodents": partial(_quarter, "stream_rodents", ""),
+    **{f"small_{name}": partial(_small, name) for name in _SMALL},
 }
 TASK_NAMES = tuple(_LOADERS)[:5]
 UNSEEN_CLASS_TASKS = tuple(_LOADERS)[5:10]
+HARD_TASKS = tuple(_LOADERS)[10:13]
 # No constant was chosen on these.
-CONFIRMATION_TASKS = tuple(_LOADERS)[10:]
+CONFIRMATION_TASKS = tuple(_LOADERS)[13:16]
+SMALL_TASKS = tuple(_LOADERS)[16:]

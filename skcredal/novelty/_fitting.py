@@ -32,13 +32,6 @@ _TABLE_COMPONENTS, _MEMBER_COMPONENTS = 128, 32
 _SLOPE_ROWS = 600
 # The members are compared on about this many rows.
 _PROBE_ROWS = 300
-# The weights of the four scores: of a table alone, of one beside hidden features, and
-# of those features.
-_ALONE = (1.0, 1.0, 1.0, 0.7)
-_BESIDE = (1.0, 1.0, 0.3, 0.3)
-_OF_MEMBERS = (1.0, 4.0, 1.0, 1.5)
-# Near 0 the scores are averaged, and at large values the largest one counts.
-_HARDNESS = 2.0
 # Percentiles are tabulated at multiples of this. Rounding errors then cannot move a
 # row across a tie.
 _STEP = 2.0**-9
@@ -46,10 +39,25 @@ _STEP = 2.0**-9
 # their scores and by their count. Few rows add this error, over the root of that.
 _FITTED_RATE, _COUNTED_RATE, _LEVEL_ERROR = 0.055, 0.045, 1.8
 _N_SWEEPS = 4
-# How far past the cut at 0.95 a set is half vacuous, and how steeply it opens. Networks
-# have wide sets of their own between the classes, which only an early and steep
-# opening lets novel rows outrank.
-_OPENING_ALONE, _OPENING_OF_NETWORKS = (0.55, 4.0), (-0.1, 10.0)
+
+
+class Recipe(NamedTuple):
+    """How the scores are joined, and how a set opens with the result."""
+
+    #: The weights of the four scores of a table, and of a member.
+    of_table: tuple[float, ...]
+    of_member: tuple[float, ...]
+    #: Near 0 the scores are averaged, and at large values the largest one counts.
+    hardness: float
+    #: How far past the cut at 0.95 a set is half vacuous, and how steeply it opens.
+    margin: float
+    steepness: float
+
+
+_OF_TABLES = Recipe((1.0, 1.0, 1.0, 0.7), (), 2.0, 0.55, 4.0)
+# Networks have wide sets of their own between the classes, which only an early and
+# steep opening lets novel rows outrank.
+_OF_NETWORKS = Recipe((1.0, 0.8, 0.2, 0.2), (1.2, 4.0, 1.0, 2.2), 1.0, -0.1, 10.0)
 
 
 class TrainingTable(NamedTuple):
@@ -133,19 +141,18 @@ def fit_novelty(
             is_tested[test] = True
 
     model: Any = {"spaces": [], "tables": [], "members": [], "allowances": None}
-    columns, importance = [], []
+    recipe = _OF_TABLES if networks is None else _OF_NETWORKS
+    columns, importance = [], [*recipe.of_table * len(tables), *recipe.of_member]
     for table in tables:
         space, reference, scores = _fit_table(table, sample, weight, folds, ~is_tested)
         model["spaces"].append(space)
         model["tables"].append(reference)
         columns.append(scores)
-        importance += _BESIDE if networks else _ALONE
     if networks is not None:
         members = _fit_members(networks, sample, folds, len(y))
         model["members"] = members.references
         columns.append(members.scores)
         is_tested &= members.is_new
-        importance += _OF_MEMBERS
         # Without held-out rows, nothing shows how sure the networks are of new ones.
         importance[-1] *= any(map(len, networks.held_out))
     rows = np.flatnonzero((weight > 0) & (is_tested | (not is_tested.any())))
@@ -153,7 +160,9 @@ def fit_novelty(
     ordinary = rows[~np.append(np.isinf(sample.sizes), False)[position[rows]]]
     ordinary = ordinary if len(ordinary) >= 4 * MIN_ROWS else rows
     parts = np.hstack(columns)
-    scores = _fit_combination(model, parts, np.array(importance), ordinary)
+    scores = _fit_combination(
+        model, parts, np.array(importance), recipe.hardness, ordinary
+    )
     if networks is not None:
         scores = _as_if_averaged(model, members, parts, scores, ordinary)
 
@@ -163,8 +172,7 @@ def fit_novelty(
             scores, level, space, weight, rows
         )
     model["width"] = _width(model["spaces"], model["tables"] + model["members"])
-    opening = _OPENING_OF_NETWORKS if networks else _OPENING_ALONE
-    model["scale"] = _fit_scale(scores[rows], weight[rows], *opening)
+    model["scale"] = _fit_scale(scores[rows], weight[rows], recipe)
     return model, scores
 
 
@@ -330,16 +338,16 @@ def _as_if_averaged(
 
 
 def _fit_combination(
-    model: Novelty, scores: NDArray, importance: NDArray, rows: NDArray
+    model: Novelty, scores: NDArray, importance: NDArray, hardness: float, rows: NDArray
 ) -> NDArray:
     """Put the columns of `scores` on the scale that they have in `rows`; join them."""
     median, high = np.quantile(scores[rows], [0.5, 0.95], axis=0)
     # On a grid most distances are equal, and a small step must not look like a leap.
-    model["slopes"] = _HARDNESS / np.maximum(high - median, 0.02) * (importance > 0)
+    model["slopes"] = hardness / np.maximum(high - median, 0.02) * (importance > 0)
     model["offsets"] = np.log(importance.clip(1e-30)) - median * model["slopes"]
     joined = soft_maximum(scores * model["slopes"] + model["offsets"])
     median, high = np.quantile(joined[rows], [0.5, 0.95])
-    model["slope"] = 1 / max(float(high - median), _HARDNESS / 2)
+    model["slope"] = 1 / max(float(high - median), hardness / 2)
     model["offset"] = -model["slope"] * float(median)
     return joined * model["slope"] + model["offset"]
 
@@ -416,9 +424,7 @@ def _fit_allowances(
     return allowances
 
 
-def _fit_scale(
-    scores: NDArray, weight: NDArray, margin: float, steepness: float
-) -> Scale:
+def _fit_scale(scores: NDArray, weight: NDArray, recipe: Recipe) -> Scale:
     """Tabulate the percentiles of held-out `scores`."""
     knots, inverse = np.unique(np.ceil(scores / _STEP - 1e-6), return_inverse=True)
     knots = np.append(knots, knots[-1] + 1) * _STEP
@@ -428,7 +434,7 @@ def _fit_scale(
     return Scale(
         knots=knots,
         levels=shares,
-        midpoint=max(float(np.interp(0.95, shares, knots)), 1.0) + margin,
-        steepness=steepness,
+        midpoint=max(float(np.interp(0.95, shares, knots)), 1.0) + recipe.margin,
+        steepness=recipe.steepness,
         implausibility=2.0,
     )

@@ -79,9 +79,8 @@ def fit_space(
     scaling = fit_scaling(numeric[::step])
     is_constant = scaling["low"] == scaling["high"]
     if not is_constant.all():
-        scaling["scale"][is_constant] = min(
-            1, np.median(scaling["scale"][~is_constant])
-        )
+        # A constant column has no unit of its own, and borrows a small one.
+        scaling["scale"][is_constant] = np.quantile(scaling["scale"][~is_constant], 0.1)
     gain = _gains(squash(scaling, numeric[::step]), sample.labels[::step]) * is_used
 
     n_gaps = np.isnan(numeric).sum(axis=0)

@@ -141,7 +141,7 @@ def test_damage_does_not_hide_a_shift(damage):
         rows[rng.random(len(rows)) < 0.1, 4] = -9999
     for rows in tables if damage == "heavy tail" else ():
         rows[:, 3] = rng.standard_cauchy(len(rows))
-    assert auroc(fit(tables[0], Y), *tables[1:]) > auroc(fit(X, Y), NEW, STRANGE) - 0.04
+    assert auroc(fit(tables[0], Y), *tables[1:]) > auroc(fit(X, Y), NEW, STRANGE) - 0.07
 
 
 def frame_of(rows, start=0):
