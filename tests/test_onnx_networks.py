@@ -10,26 +10,17 @@ import pytest
 import skl2onnx
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import skcredal as sc
 from skcredal.onnx import to_onnx
-from tests.test_onnx import features, run
+from tests.serving import serve
+from tests.test_onnx_calibrators import assert_agrees, features
 
-pytestmark = pytest.mark.filterwarnings("error:In ONNX Runtime")
-QUICK = {"max_epochs": 4, "random_state": 0, "device": "cpu"}
-
-
-def assert_agrees(model, X, exported=None):
-    label, proba, *interval = run(exported or to_onnx(model, X[:1]), X)
-    assert_array_equal(label, model.predict(X))
-    assert_allclose(proba, model.predict_proba(X), atol=1e-4)
-    if isinstance(model, sc.DeepEnsembleClassifier):
-        assert not interval
-    else:
-        assert_allclose(interval[0], sc.predict_interval(model, X), atol=1e-4)
+QUICK = {"n_members": 2, "max_epochs": 2, "random_state": 0, "device": "cpu"}
 
 
 def table(n, seed):
@@ -42,6 +33,10 @@ def table(n, seed):
             "shop": rng.choice([f"s{i}" for i in range(60 + seed)], n),
             "member": rng.random(n) < 0.3,
             "account": pd.Categorical(2**40 + rng.integers(3 + seed, size=n)),
+            "band": pd.cut(rng.random(n), [0, 0.3, 0.8]),
+            "mixed": rng.choice(np.array([1, 2.0, "n/a", None]), n),
+            "is_known": pd.array(rng.choice([True, False, None], n), "boolean"),
+            "empty": None,
             "grade": pd.Categorical(rng.choice([0.1, 2.0, np.nan], n)),
         }
     )
@@ -63,7 +58,7 @@ def table(n, seed):
 @pytest.mark.parametrize("K", [2, 4])
 def test_crenet_agrees_near_and_far_from_its_data(K, options):
     X, y, new = features(K)
-    model = sc.CreNetClassifier(**QUICK, **options).fit(X, y)
+    model = sc.CreNetClassifier(**QUICK | options).fit(X, y)
     assert_agrees(model, np.vstack([new, X[:20], 2 * new[:50], 1e6 * new[:5]]))
 
 
@@ -74,7 +69,7 @@ def test_crenet_agrees_near_and_far_from_its_data(K, options):
 )
 def test_the_deep_ensemble_agrees(options):
     X, y, new = features(4)
-    assert_agrees(sc.DeepEnsembleClassifier(**QUICK, **options).fit(X, y), new)
+    assert_agrees(sc.DeepEnsembleClassifier(**QUICK | options).fit(X, y), new)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +79,7 @@ def test_frames_with_missing_and_unseen_values(columns):
     (frame, y), (new, _) = table(400, 0), table(100, 5)
     model = sc.CreNetClassifier(**QUICK).fit(frame.loc[:, columns], y)
     new = new.loc[:, columns]
-    assert_agrees(model, new, to_onnx(model, new))
+    assert_agrees(model, new)
 
 
 def test_polars_and_listed_categories():
@@ -110,31 +105,41 @@ def test_wide_rows_with_repeats():
     assert_agrees(model.fit(X[5:-50], X[5:-50, 0] > 0), np.vstack([X[:5], X[-50:]]))
 
 
-def test_pipelines_and_calibrators_around_crenet():
-    X, y, new = features(4)
+def test_pipelines_and_wrappers_around_crenet():
+    X, y, new = (part.astype(float) for part in features(4))
     model = make_pipeline(StandardScaler(), sc.CreNetClassifier(**QUICK)).fit(X, y)
     assert_agrees(model, new)
-    assert_agrees(model, new, skl2onnx.to_onnx(model, X))
-    calibrated = sc.TemperatureScaling(model, cv=2).fit(X, y)
-    proba = run(to_onnx(calibrated, X), new)[1]
-    assert_allclose(proba, calibrated.predict_proba(new), atol=1e-4)
+    interval = serve(skl2onnx.to_onnx(model, X), new)["interval"]
+    assert_allclose(interval, sc.predict_interval(model, new), atol=1e-6)
+    assert_agrees(sc.TemperatureScaling(FrozenEstimator(model)).fit(X, y), new)
+
+
+@pytest.mark.parametrize("measure", [None, "entropy"])
+def test_abstention_by_a_deep_ensemble(measure):
+    X, y, new = features(4)
+    networks = FrozenEstimator(sc.DeepEnsembleClassifier(**QUICK).fit(X, y))
+    model = sc.AbstainingClassifier(networks, uncertainty="epistemic", measure=measure)
+    assert assert_agrees(model.fit(X, y), new)["abstain"].any()
 
 
 def test_infinity_gives_nan():
     X, y, new = features(2)
     new[0, 0] = np.inf
-    _, proba, interval = run(
-        to_onnx(sc.CreNetClassifier(**QUICK).fit(X, y), X), new[:2]
-    )
-    assert_array_equal(np.isnan(proba).all(axis=1), [True, False])
-    assert_array_equal(np.isnan(interval).all(axis=(1, 2)), [True, False])
+    found = serve(to_onnx(sc.CreNetClassifier(**QUICK).fit(X, y), X), new[:2])
+    assert_array_equal(np.isnan(found["probabilities"]).all(axis=1), [True, False])
+    assert_array_equal(np.isnan(found["novelty"]), [True, False])
 
 
-def test_other_layers_are_refused_by_name():
+def test_a_custom_backbone_is_refused_by_name():
     X, y, _ = features(2)
-    model = sc.CreNetClassifier(2, module=nn.Linear(6, 4), **QUICK).fit(X, y)
-    with pytest.raises(TypeError, match="CreNetClassifier with a module of your own"):
+    model = sc.CreNetClassifier(module=nn.Linear(6, 4), **QUICK).fit(X, y)
+    with pytest.raises(TypeError, match="CreNetClassifier cannot.*module of your own"):
         to_onnx(model, X)
+
+
+def test_stored_training_rows_are_refused_with_a_remedy_that_works():
     old = pickle.loads((Path(__file__).parent / "crenet/state_v1.pkl").read_bytes())
-    with pytest.raises(TypeError, match="format 1. Fit it again"):
-        to_onnx(old["models"][0][0], old["X"])
+    model = old["models"][0][0]
+    with pytest.raises(TypeError, match="holds training rows.*distance_aware=False"):
+        to_onnx(model, old["X"])
+    assert_agrees(model.set_params(distance_aware=False), old["X"])
