@@ -18,6 +18,7 @@ MATRIX = sparse.random_array((4, 5), density=0.4, rng=0, format="csr")
 FUNCTIONS = {
     "clip": lambda x: np.clip(np.where(x > 2, np.nan, x), -1, 0.5),
     "clip by column": lambda x: np.clip(np.where(x > 2, np.nan, x), EDGES[:4], 1),
+    "tiny term": lambda x: x / (np.abs(x) + 1e-100),
     "floor": np.floor,
     "cos": np.cos,
     "arcsinh": np.arcsinh,

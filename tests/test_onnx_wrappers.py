@@ -1,10 +1,15 @@
 """Exported sets, abstention, novelty and credal ensembles, alone and nested."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import numpy_helper
+from packaging.version import Version
 from scipy import sparse
 from sklearn.ensemble import BaggingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -12,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
-from sklearn.svm import SVC, LinearSVC
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import skcredal as sc
@@ -20,6 +25,7 @@ from skcredal.onnx import to_onnx
 from tests.estimators import seeded
 from tests.scores import make_logits, make_votes
 from tests.serving import serve
+from tests.stored.archive import read_archive, unpack_input
 from tests.test_onnx_calibrators import (
     assert_agrees,
     features,
@@ -93,13 +99,6 @@ def test_cut_offs_after_partial_fit(cls):
     *_, before = assert_agrees(model, new).values()
     *_, after = assert_agrees(model.partial_fit(logits / 3, y), new).values()
     assert (before != after).any()
-
-
-def test_fold_models_of_a_precomputed_kernel_are_refused():
-    X, y, _ = numbers(2)
-    model = sc.ConformalClassifier(SVC(kernel="precomputed"), cv=2).fit(X @ X.T, y)
-    with pytest.raises(TypeError, match="cannot be exported.*precomputed"):
-        to_onnx(model, X[:3] @ X.T)
 
 
 @pytest.mark.parametrize(
@@ -185,12 +184,14 @@ def test_random_nestings_on_awkward_frames(wrappers, K, seed):
     model = lightgbm(12).fit(X, y)
     for wrap in wrappers:
         model = wrap(FrozenEstimator(model)).fit(X, y)
-    found = serve(exported := to_onnx(model, X.dropna()[:3]), new)
-    if "set" in found and "interval" not in found:
-        assert (found["set"] >= model.predict_set(new)).all()
-    is_tied = (found["set"] != model.predict_set(new)).any(1) if "set" in found else 0
-    assert np.mean(is_tied) < 0.1
-    assert_agrees(model, X, new[~np.resize(is_tied, len(new)).astype(bool)], exported)
+    exported, is_same = to_onnx(model, X.dropna()[:3]), np.ones(len(new), dtype=bool)
+    if hasattr(model, "predict_set"):
+        # Only rows that tie at a cut-off may get a larger set.
+        found, expected = serve(exported, new)["set"], model.predict_set(new)
+        is_same = (found == expected).all(axis=1)
+        assert (found >= expected).all()
+        assert is_same.mean() > 0.9
+    assert_agrees(model, X, new[is_same], exported)
 
 
 def test_no_graph_holds_a_training_value():
@@ -202,3 +203,30 @@ def test_no_graph_holds_a_training_value():
     stored = np.concatenate([a.ravel() for a in arrays if a.dtype.kind == "f"])
     # A column's median is somebody's cell, but no row has more than a few of those.
     assert np.isin(X, stored).sum(axis=1).max() <= 2
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "correction_mixed_3",
+        "correction_columns",
+        "frame_calibrated_ensemble_2",
+        "frame_conformal_3",
+        "conformal_scores",
+        "frame_abstaining_by_class_3",
+        "network_no_novelty",
+        "distance_pipeline",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_models_of_version_0_2_0(name):
+    files = read_archive(Path(__file__).parent / "stored/v0_2_0.tar.xz")
+    X, _, needs = pickle.loads(files[f"{name}.expected"])
+    if Version(sklearn.__version__) < Version(needs):
+        pytest.skip(f"it holds parts of scikit-learn {needs}")
+    model, X = pickle.loads(files[f"{name}.pkl"]), unpack_input(X)
+    if isinstance(model, sc.DistanceAwareClassifier):
+        with pytest.raises(TypeError, match="holds training rows.*its estimator_"):
+            to_onnx(model, X)
+        model = model.estimator_
+    assert_agrees(model, X)

@@ -42,13 +42,6 @@ def _point_prediction(model: Any, rows: Rows) -> Any:
 def _conformal(model: ConformalClassifier, method: str, rows: Rows) -> Any:
     if method != "predict_set":
         return NotImplemented
-    if hasattr(model, "_kernel_columns_"):
-        raise cannot_export(
-            model,
-            "its fold models read different columns of a precomputed kernel. Fit it "
-            "around a FrozenEstimator.",
-        )
-
     parts = getattr(model, "estimators_", [model.estimator_])
     folds = [_aligned(model, part, rows) for part in parts]
     score = _median([conformity(proba, model.conformity_score) for proba in folds])

@@ -51,7 +51,7 @@ def _crenet(model: CreNetClassifier, method: str, rows: Rows) -> Any:
         return from_proba(intersection_probability(lower, upper), method)
     if not model.distance_aware or model._novelty is None:
         return np.stack([lower, upper], axis=2)
-    refuse_training_rows(model, "call set_params(distance_aware=False)")
+    refuse_training_rows(model, "call its set_params(distance_aware=False)")
     members = range(model._architecture.n_members)
     views = Views([table], [features[m] for m in members], [logits[m] for m in members])
     return from_views(model, method, views, lower, upper)

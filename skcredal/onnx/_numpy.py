@@ -102,7 +102,11 @@ def _apply_ufunc(ufunc: Any, *inputs: Any, dtype: Any = None) -> Tensor:
         for x in inputs
     ]
     dtypes = ufunc.resolve_dtypes((*given, None))
-    return _graph_of(*inputs)(_OPERATORS[ufunc], *map(_cast, inputs, dtypes))
+    operator = _OPERATORS[ufunc]
+    if ufunc is np.add and any(type(x) is float and 0 < x < 1e-30 for x in inputs):
+        # ONNX Runtime optimises an Add away if its constant is 0 in float32.
+        operator = "Sum"
+    return _graph_of(*inputs)(operator, *map(_cast, inputs, dtypes))
 
 
 def _reduce(operator: str, x: Tensor, axis: Any, keepdims: bool = False) -> Tensor:
