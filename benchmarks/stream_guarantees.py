@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from lightgbm import LGBMClassifier
 
 import skcredal as sc
@@ -25,12 +26,23 @@ def batches(model: Any, stream: Stream, delay: int | None) -> Iterable:
     return [stream.X_later] if delay is None else replay(model, stream, delay)
 
 
-def as_scores(trees: LGBMClassifier, stream: Stream) -> Stream:
-    """Train on four fifths of the first rows, and score all the others."""
+def scored(stream: Stream, n_trees: int) -> tuple[Stream, Stream, np.ndarray]:
+    """Train LightGBM on four fifths of the first rows, and score all the others.
+
+    Returns the stream of its scores, that with the features too, and its classes.
+    """
     n = len(stream.y) * 4 // 5
-    trees.fit(stream.X[:n], stream.y[:n])
-    X, X_later = map(trees.predict_proba, (stream.X[n:], stream.X_later))
-    return stream._replace(X=X, y=stream.y[n:], X_later=X_later)
+    trees = LGBMClassifier(n_estimators=n_trees, verbose=-1).fit(
+        stream.X[:n], stream.y[:n]
+    )
+    frames = stream.X[n:], stream.X_later
+    X, X_later = scores = [trees.predict_proba(frame) for frame in frames]
+    bare = stream._replace(X=X, y=stream.y[n:], X_later=X_later)
+    X, X_later = (
+        pd.DataFrame(proba, frame.index).add_prefix("score_").join(frame)
+        for proba, frame in zip(scores, frames, strict=True)
+    )
+    return bare, bare._replace(X=X, X_later=X_later), trees.classes_
 
 
 def sets_cell(model: Any, stream: Stream, delay: int | None) -> str:
@@ -62,17 +74,15 @@ def risk_cell(model: Any, stream: Stream, delay: int | None) -> str:
 
 def run(options: Options) -> Iterator[str]:
     delay = DELAYS["late"]
-    trees = LGBMClassifier(n_estimators=10 if options.quick else 100, verbose=-1)
-    online = sc.OnlineCalibration(trees, delay=delay, random_state=0)
     set_rows, risk_rows = [], []
     for name in ["synthetic"] if options.quick else STREAMS:
-        stream, label = load_stream(name), name.replace("_", " ")
-        scores = as_scores(trees, stream)
-        source = {
-            "estimator": "probabilities",
-            "classes": trees.classes_,
-            "delay": delay,
-        }
+        label = name.replace("_", " ")
+        scores, stream, classes = scored(
+            load_stream(name), 10 if options.quick else 100
+        )
+        source = {"estimator": "probabilities", "classes": classes, "delay": delay}
+        columns = list(range(len(classes)))
+        online = sc.OnlineCalibration(**source, score_columns=columns, random_state=0)
         set_rows.append(
             [
                 label,

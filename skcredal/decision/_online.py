@@ -34,7 +34,7 @@ from .._utils.validation import (
 _HORIZON_MISTAKES = 20
 # Good periods earn credit for at most the mistakes that the target allows in so many
 # rows, and it is spent at no more than this many times the target's rate.
-_MOST_CREDIT, MOST_RATE = 5000, 2
+_MOST_CREDIT, MOST_RATE = 10_000, 2
 # Past cut-offs are kept at no more than this many points of the delay.
 _N_PAST = 64
 _N_QUANTILES = 100
