@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from time import perf_counter
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,12 @@ def feeds(X: Any) -> dict[str, np.ndarray]:
     return {k: (text if k in text else X)[[k]].to_numpy() for k in X}
 
 
+def milliseconds(calls: dict[str, Any], n_calls: int) -> list[float]:
+    """Time runs of consecutive calls, as a server makes them, in turns."""
+    runs = {name: partial(timeit, call, number=n_calls) for name, call in calls.items()}
+    return [1e3 * seconds / n_calls for seconds in in_turns(runs, 5).values()]
+
+
 def run(options: Options) -> Iterator[str]:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
@@ -51,13 +58,14 @@ def run(options: Options) -> Iterator[str]:
         exported = to_onnx(ours, X[:500]).SerializeToString()
         export = [perf_counter() - start, len(exported) / 1e6]
         session = onnxruntime.InferenceSession(exported, settings)
-        for rows, n_rounds, results in [(new[:1], 100, one_row), (new, 3, batch)]:
+        for rows, results in [(new[:1], one_row), (new, batch)]:
             calls = {
                 "ONNX": partial(session.run, ["probabilities"], feeds(rows)),
                 "Python": partial(ours.predict_proba, rows),
                 "scikit-learn": partial(theirs.predict_proba, rows),
             }
-            graph, python, peer = (1e3 * t for t in in_turns(calls, n_rounds).values())
+            n_calls = 1 if options.quick or results is batch else 30
+            graph, python, peer = milliseconds(calls, n_calls)
             if results is one_row:
                 results.append([name, graph, python, peer, peer / graph, *export])
             else:

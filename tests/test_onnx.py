@@ -418,6 +418,19 @@ def test_the_part_that_cannot_be_exported_is_named(name, model):
         to_onnx(model, X)
 
 
+def test_dates_are_seconds():
+    X, y = awkward_frame()
+    days = pd.Timestamp("2020") + pd.to_timedelta(X["age"] % 3, "D")
+    X = X[NUMBERS].assign(day=days, batch=days.astype("category"))
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["batch"]), ("passthrough", NUMBERS)
+    )
+    model = make_pipeline(columns, lightgbm()).fit(X, y)
+    seconds = (days - pd.Timestamp("1970")).dt.total_seconds()
+    found = serve(to_onnx(model, X), X.assign(day=seconds, batch=seconds))
+    assert_allclose(found["probabilities"], model.predict_proba(X))
+
+
 @pytest.mark.parametrize("library", [pd, pl])
 def test_each_column_gets_its_variants(library):
     X = library.DataFrame({"load": [0.5, 2.0], "age": [3, 4], "site": ["dock", "mill"]})

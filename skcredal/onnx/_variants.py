@@ -140,8 +140,10 @@ def make_variants(rows: Rows) -> Iterator[tuple[str, Any]]:
             change("other levels", j, rng.choice(np.fromiter(levels, object), _N_ROWS))
             # One unseen level in a column's dtype may be refused in every row.
             own_batch = f" in column {j}" if j in categories else ""
-            if kind in "if" or any(isinstance(level, str) for level in levels):
-                change(f"unseen levels{own_batch}", j, unseen_level(levels))
+            # No level is made up beside dates, intervals or booleans.
+            is_numeral = not isinstance(unseen := unseen_level(levels), str)
+            if (is_numeral and kind != "b") or any(isinstance(v, str) for v in levels):
+                change(f"unseen levels{own_batch}", j, unseen)
         elif kind in "if" and is_number:
             change("zeros", j, 0)
             size = 1 + max((abs(v) for v in cells if not is_missing(v)), default=0)
