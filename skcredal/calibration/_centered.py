@@ -82,7 +82,7 @@ class CenteredScaling(BaseCalibrator):
     def fit(
         self,
         X: Any,
-        y: ArrayLike | None = None,
+        y: Any = None,
         sample_weight: ArrayLike | None = None,
         **params: Any,
     ) -> Self:
@@ -171,8 +171,8 @@ class CentroidScaling(CenteredScaling):
 
     def _fit_map(self, scores: Scores, y: NDArray, weight: NDArray) -> None:
         super()._fit_map(scores, y, weight)
-        floor = self._reader_.log_floor, self._reader_.add_floor
-        scores = replace(scores, log_floor=floor[0], add_floor=floor[1])
+        reader = self._reader_
+        scores = replace(scores, log_floor=reader.log_floor, add_floor=reader.add_floor)
         others, lead = _mean_scores(scores, y, weight)
         logits, identity = _row_centred(scores), np.eye(scores.n_classes)
         members = identity[y] * weight[:, None]
