@@ -113,6 +113,20 @@ def test_estimates_beat_the_expected_value_under_drift_and_intervals_hold(step):
     assert abs(value - true).mean() < (0.6 if step else 1.2) * abs(naive - true).mean()
 
 
+def test_intervals_hold_if_a_period_drifts_after_its_first_labels():
+    holds = []
+    for seed in range(20):
+        shifts = np.random.default_rng(seed).normal(size=16)
+        y, proba, half = make_log(shifts, seed=seed)
+        true, found = (
+            monitor(labels, proba, half // 2, metrics="recall")
+            for labels in (y, np.where(half < 15, y, np.nan))
+        )
+        low, high = found["recall_low"][-1], found["recall_high"][-1]
+        holds.append(low <= true["recall"][-1] <= high)
+    assert np.mean(holds) >= 0.85
+
+
 def test_intervals_narrow_with_history_and_with_labels():
     y, proba, period = make_log([0] * 20)
 

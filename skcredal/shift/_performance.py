@@ -154,8 +154,8 @@ class ResidualFilter:
     def _design(self, expected: float) -> NDArray:
         return np.array([1, 1, np.nan_to_num(expected - self.origin)])
 
-    def update(self, realised: float, expected: float, variance: float) -> None:
-        """Take in the metric of some labelled rows, and its sampling `variance`."""
+    def update(self, realised: float, expected: float, variance: NDArray) -> None:
+        """Take in the metric of some labelled rows, and each filter's `variance` of it."""
         self.origin = self.origin if self.n_seen else expected
         design = self._design(expected)
         cross = self.covariance @ design
@@ -170,7 +170,7 @@ class ResidualFilter:
         self.n_seen += 1
 
     def quantiles(
-        self, levels: NDArray, expected: float, share: float, variance: float
+        self, levels: NDArray, expected: float, share: float, variance: NDArray
     ) -> NDArray:
         """Return quantiles of `share` times the residual, plus noise of `variance`."""
         design = self._design(expected)
@@ -193,7 +193,7 @@ def track(
     A period is its rows' label codes, -1 if missing, and their probabilities.
     """
     residuals, levels = ResidualFilter(), 0.5 + np.array([0, -level, level]) / 2
-    table = np.empty((len(periods), 3))
+    table, step = np.empty((len(periods), 3)), residuals.noise + residuals.innovation
     for index, (y, proba) in enumerate(periods):
         residuals.advance()
         known = y >= 0
@@ -203,11 +203,17 @@ def track(
             table[index] = realised = metric(truth[known], part)[0]
             expected, variance, _ = _measure(metric, part, part, known[known])
             if np.isfinite(realised - expected):
-                residuals.update(realised, expected, variance)
+                # One short stretch of a period says less of it than scattered rows do.
+                is_stretch = np.count_nonzero(np.diff(known)) <= 2
+                drift = is_stretch * (1 / known.mean() - 1) * step
+                residuals.update(realised, expected, variance + drift)
         if not known.all():
             value, variance, share = _measure(metric, truth, proba, ~known)
             expected = metric(proba[~known], proba[~known])[0]
+            # The labelled rows are often the period's first. The others then lie a
+            # step further on, and fewer rows average less of the drift away.
+            drift = share * known.any() * step
             table[index] = value + residuals.quantiles(
-                levels, expected, share, variance
+                levels, expected, share, variance + drift
             )
     return table.T
