@@ -140,40 +140,6 @@ def column_quantiles(
     return values[quantile_index(cumulative, levels)].astype(np.float64)
 
 
-def fit_robust_scaling(
-    numeric: Any, sample_weight: NDArray | None = None
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return each column's weighted median and interquartile range, ignoring NaN.
-
-    Where most of a column is one value, the scale is the median distance of the
-    other values from it, which one wild cell cannot inflate as it would the range.
-    A constant column has the scale 1. Sparse columns must stay sparse, so they have
-    the centre 0, and the median size of their entries as the scale.
-    """
-    if sparse.issparse(numeric):
-        return np.zeros(numeric.shape[1]), _median_entries(numeric, sample_weight)
-    centre, scale = np.empty((2, numeric.shape[1]))
-    quartiles = np.array([0.25, 0.5, 0.75])
-    for j, values in enumerate(numeric.T):
-        low, centre[j], high = column_quantiles(values, sample_weight, quartiles)
-        scale[j], noise = high - low, _NOISE * abs(centre[j])
-        if scale[j] <= noise:
-            distance = np.abs(values - centre[j])
-            distance[distance <= noise] = np.nan
-            scale[j] = column_quantiles(distance, sample_weight, quartiles)[1] or 1
-    return centre, scale
-
-
-def robust_scale(numeric: Any, centre: NDArray, scale: NDArray) -> Any:
-    """Return a scaled float64 copy, unclipped and with NaN kept; CSR stays CSR."""
-    if sparse.issparse(numeric) and not centre.any():
-        scaled = numeric.astype(np.float64)
-        scaled.data /= scale[scaled.indices]
-        return scaled
-    dense = numeric.toarray() if sparse.issparse(numeric) else numeric
-    return (dense - centre) / scale
-
-
 def _median_entries(matrix: Any, weight: NDArray | None) -> NDArray:
     entries = matrix.tocoo()
     size = np.abs(entries.data, dtype=np.float64)

@@ -62,7 +62,6 @@ def fit_table(
     categorical_features: Any = "from_dtype",
     sample_weight: NDArray | None = None,
     *,
-    min_count: float = 0,
     max_levels: int | None = None,
     ignore: NDArray[np.bool_] | None = None,
     units: NDArray | None = None,
@@ -74,8 +73,8 @@ def fit_table(
 
     A level is stored only if it stands for `MIN_ROWS` rows, so that a saved model
     names nobody. If `units` numbers the rows' customers or groups, a level that only
-    one of them has is not stored either. Nor is one that weighs less than `min_count`,
-    or is not among the `max_levels` most frequent. All these count as unseen.
+    one of them has is not stored either. Nor is one outside the `max_levels` most
+    frequent. All these count as unseen.
 
     The columns in the mask `ignore` are never read, now or later. They are neither
     numeric nor categorical, and only their names are stored.
@@ -107,7 +106,7 @@ def fit_table(
             is_categorical[j] = declared or kinds[j] in ("text", "boolean", "mixed")
         if is_categorical[j]:
             kept, weights = _fit_levels(
-                values, names[j], kinds[j], sample_weight, units, min_count, max_levels
+                values, names[j], kinds[j], sample_weight, units, max_levels
             )
             levels.append(kept)
             counts.append(weights)
@@ -211,7 +210,6 @@ def _fit_levels(
     kind: str,
     weight: NDArray | None,
     units: NDArray | None,
-    min_count: float,
     max_levels: int | None,
 ) -> tuple[list[str], NDArray]:
     """Return one column's stored levels, and the weight of each of its codes."""
@@ -230,7 +228,7 @@ def _fit_levels(
     owner = np.arange(len(level)) if units is None else units
     pairs = np.unique((owner * len(position) + level)[weight > 0])
     n_owners = np.bincount(pairs % len(position), minlength=len(position))
-    kept = ((n_rows >= MIN_ROWS) & (n_owners > 1) & (counts >= min_count))[:-1]
+    kept = ((n_rows >= MIN_ROWS) & (n_owners > 1))[:-1]
     missing, counts = counts[-1], counts[:-1]
     if max_levels is not None:
         kept[np.argsort(-counts * kept, kind="stable")[max_levels:]] = False

@@ -18,7 +18,8 @@ from .._utils.columns import rising_columns
 from .._utils.table import Table, TableSchema, fit_table
 from ..credal import CredalSet
 from ..credal._bounds import mix_with_vacuous
-from ..novelty._fitting import Networks, TrainingTable, default_splits, fit_novelty
+from ..novelty._fitting import TrainingTable, default_splits, fit_novelty
+from ..novelty._members import Networks
 from ..novelty._model import (
     NoveltyMixin,
     Views,

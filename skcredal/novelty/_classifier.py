@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import check_random_state, indexable
@@ -88,11 +87,12 @@ class DistanceAwareClassifier(
 ):
     """Tell how unfamiliar a row is, and widen a classifier's prediction with that.
 
-    A row is novel if it is far from the training rows, or about as far from two of
+    A row is novel if it is far from the training data, or about as far from two of
     their classes. :meth:`predict_novelty` gives that as a percentile, so a cut at 0.95
     flags 5% of new familiar rows. The credal set is the classifier's own, or its point
     prediction, and grows with novelty until it holds every distribution. `predict`
-    and `predict_proba` are the classifier's.
+    and `predict_proba` are the classifier's. :meth:`explain_novelty` names the columns
+    that make a row novel.
 
     The fitted model holds no training row, only the means of five or more.
 
@@ -115,7 +115,7 @@ class DistanceAwareClassifier(
     n_jobs : int, default=None
         The number of joblib workers for the folds.
     random_state : int, RandomState instance or None, default=None
-        The seed of the sample, if there are more than 10,000 distinct rows.
+        The seed of the sample, if there are more than 10,000 rows.
 
     Attributes
     ----------
@@ -253,10 +253,13 @@ class DistanceAwareClassifier(
                 return tables
 
         output = as_table(apply_steps(steps, X))
-        # A date that went into dense features cannot be taken out of them again.
-        if tables and not sparse.issparse(output):
-            is_unused = np.array(tables[0].schema["kinds"]) == "unused"
-            if (is_read & is_unused).any():
+        if tables:
+            # A date that went into the output cannot be taken out of it again, so the
+            # output is then measured only for the sake of free text.
+            schema = tables[0].schema
+            has_dates = (is_read & (np.array(schema["kinds"]) == "unused")).any()
+            has_text = any(2 * n[UNSEEN] > n.sum() for n in schema["counts"])
+            if has_dates and not has_text:
                 return tables
         self._reads_X_, refitted = bool(tables), None
         if any(map(learns, steps)):

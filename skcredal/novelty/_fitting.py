@@ -5,7 +5,7 @@ surer of it. So every row is scored by prototypes, transformers and networks tha
 not see it, and those scores set the scale, the levels' allowances and the percentiles.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from .._meta.folds import Split, deal_folds
 from .._meta.hashing import hash_rows
-from .._utils.table import MIN_ROWS, UNSEEN, Table, TableSchema
-from ._model import Novelty, Scale, Views, chunks, place, soft_maximum
+from .._utils.table import MIN_ROWS, Table, TableSchema
+from ._levels import allow_for_levels
+from ._members import Networks, as_if_averaged, fit_members
+from ._model import Novelty, Scale, chunks, place, soft_maximum
 from ._prototypes import (
     N_SCORES,
     Reference,
@@ -26,19 +28,13 @@ from ._prototypes import (
 from ._space import fit_space, levels, storable
 
 # Prototypes are made from this many rows, and this many numbers, at most.
-_TABLE_ROWS, _MEMBER_ROWS, _MOST_NUMBERS = 10_000, 6000, 2**24
-_TABLE_COMPONENTS, _MEMBER_COMPONENTS = 128, 32
+_TABLE_ROWS, _MOST_NUMBERS = 10_000, 2**24
+_TABLE_COMPONENTS = 128
 # The effect of a fold's size is measured on at least this many rows.
 _SLOPE_ROWS = 600
-# The members are compared on about this many rows.
-_PROBE_ROWS = 300
 # Percentiles are tabulated at multiples of this. Rounding errors then cannot move a
 # row across a tie.
 _STEP = 2.0**-9
-# A level may have this share of its rows above the cut at 0.95, by a normal fit to
-# their scores and by their count. Few rows add this error, over the root of that.
-_FITTED_RATE, _COUNTED_RATE, _LEVEL_ERROR = 0.055, 0.045, 1.8
-_N_SWEEPS = 4
 
 
 class Recipe(NamedTuple):
@@ -79,28 +75,6 @@ class TrainingTable(NamedTuple):
         return self._replace(table=self.table.take(rows), refitted=refitted)
 
 
-class Networks(NamedTuple):
-    """The trained members of an ensemble."""
-
-    #: Yields the features and logits of some training rows, a chunk at a time.
-    run: Callable[[NDArray], Iterator[Views]]
-    #: For each member, the rows that it did not train on; there may be none.
-    held_out: list[NDArray]
-
-
-class FittedMembers(NamedTuple):
-    """The members' prototypes, and the training rows' scores against them."""
-
-    references: list[Reference]
-    #: Each row's scores by one member, and whether the row was new to that member.
-    scores: NDArray
-    is_new: NDArray[np.bool_]
-    #: A few rows, their scores by every member, and whether that one trained on them.
-    probes: NDArray
-    of_probes: NDArray
-    is_seen: NDArray[np.bool_]
-
-
 def default_splits(
     n_folds: int, y: NDArray, weight: NDArray | None, units: NDArray
 ) -> list[Split]:
@@ -128,7 +102,7 @@ def fit_novelty(
     parts = [hash_rows(a) for t in tables[:1] for a in t.table if a.shape[1]]
     identity = hash_rows(np.transpose(parts)) if parts else np.arange(len(y))
     width = max([1, *(t.table.numeric.size // len(y) for t in tables)])
-    most = int(np.clip(_MOST_NUMBERS // max(width, 1), 500, _TABLE_ROWS))
+    most = int(np.clip(_MOST_NUMBERS // width, 500, _TABLE_ROWS))
     sample, position = draw_sample(identity, y, units, weight > 0, most, rng)
     is_tested = np.zeros(len(y), dtype=bool)
     folds = []
@@ -149,7 +123,7 @@ def fit_novelty(
         model["tables"].append(reference)
         columns.append(scores)
     if networks is not None:
-        members = _fit_members(networks, sample, folds, len(y))
+        members = fit_members(networks, sample, folds, len(y))
         model["members"] = members.references
         columns.append(members.scores)
         is_tested &= members.is_new
@@ -164,11 +138,11 @@ def fit_novelty(
         model, parts, np.array(importance), recipe.hardness, ordinary
     )
     if networks is not None:
-        scores = _as_if_averaged(model, members, parts, scores, ordinary)
+        scores = as_if_averaged(model, members, parts, scores, ordinary)
 
     if tables and "starts" in (space := model["spaces"][0]):
         level = levels(space, tables[0].table)
-        model["allowances"], scores = _allow_for_levels(
+        model["allowances"], scores = allow_for_levels(
             scores, level, space, weight, rows
         )
     model["width"] = _width(model["spaces"], model["tables"] + model["members"])
@@ -228,6 +202,8 @@ def _fit_table(
             some = test[:: 1 + len(test) // (2 * _SLOPE_ROWS)]
             pairs.append(np.dstack([scores[some], score(view, fewer, some)[1]]))
     if sum(map(len, pairs)):
+        # On few rows the effect is measured with much noise, and is shrunk for that.
+        growth *= len(sample.rows) / (len(sample.rows) + _SLOPE_ROWS / 2)
         scores -= growth[:, None] * _slopes(scores, np.vstack(pairs)) / np.log(4 / 3)
     reference, scores[is_left] = score(prepared, slice(None), np.flatnonzero(is_left))
     return prepared[1], reference, scores
@@ -247,96 +223,6 @@ def _slopes(scores: NDArray, pairs: NDArray) -> NDArray:
     )
 
 
-def _fit_members(
-    networks: Networks, sample: Sample, folds: list[Split], n_rows: int
-) -> FittedMembers:
-    """Fit each member's prototypes, and score every row by one of the members.
-
-    Training draws a row's features towards those of its class. So a member's
-    prototypes come from the rows that it trained on, and a row is scored by a member
-    that held it out. If none held rows out, the prototypes alone are cross-fitted.
-    """
-    width = sum(f.shape[1] for f in next(networks.run(sample.rows[:1])).features)
-    most = np.clip(_MOST_NUMBERS // width, 500, _MEMBER_ROWS)
-    drawn = np.linspace(0, len(sample.rows) - 1, min(most, len(sample.rows))).round()
-    drawn = np.union1d(drawn.astype(np.intp), np.flatnonzero(np.isinf(sample.sizes)))
-    batches = [views.features for views in networks.run(sample.rows[drawn])]
-    references, judges = [], []
-    for member, held_out in enumerate(networks.held_out):
-        points = np.vstack([batch[member] for batch in batches])
-
-        def fit(kept: NDArray, points: NDArray = points) -> Reference:
-            kept = kept | ~kept.any() | np.isinf(sample.sizes[drawn])
-            some = sample.take(drawn[kept])
-            return fit_reference(points[kept], some, _MEMBER_COMPONENTS, len(drawn))
-
-        references.append(fit(~np.isin(sample.rows[drawn], held_out)))
-        if len(held_out):
-            judges.append((member, references[-1], held_out))
-        else:
-            judges += [
-                (member, fit(np.isin(drawn, train)), test)
-                for train, test in folds[member :: len(networks.held_out)]
-            ]
-    judge = np.full(n_rows, len(judges))
-    for number, (_, _, rows) in enumerate(judges):
-        judge[rows] = number
-    is_new = judge < len(judges)
-    judges.append((0, references[0], np.flatnonzero(~is_new)))
-
-    scores, start = np.empty((n_rows, N_SCORES)), 0
-    for views in networks.run(np.arange(n_rows)):
-        own = judge[start : start + len(views.features[0])]
-        for number in np.unique(own):
-            member, reference, _ = judges[number]
-            rows = np.flatnonzero(own == number)
-            features, logits = views.features[member][rows], views.logits[member][rows]
-            scores[start + rows] = measure(reference, features, logits)
-        start += len(own)
-    if is_new.any() and not is_new.all():
-        # The rows that every member trained on look too familiar.
-        gap = np.median(scores[is_new], axis=0) - np.median(scores[~is_new], axis=0)
-        scores[~is_new] += gap
-    probes = sample.rows[:: 1 + len(sample.rows) // _PROBE_ROWS]
-    by_all = [
-        list(map(measure, references, views.features, views.logits))
-        for views in networks.run(probes)
-    ]
-    is_seen = np.array([~np.isin(probes, rows) for rows in networks.held_out])
-    return FittedMembers(references, scores, is_new, probes, np.hstack(by_all), is_seen)
-
-
-def _as_if_averaged(
-    model: Novelty,
-    members: FittedMembers,
-    parts: NDArray,
-    scores: NDArray,
-    rows: NDArray,
-) -> NDArray:
-    """Shrink single members' `scores` to the variance that their mean has on `rows`.
-
-    How much the members differ shows on the probes, among those that trained on each.
-    `parts` are the scores of all rows before they are joined.
-    """
-    of_tables = parts[members.probes, :-N_SCORES]
-    joined = model["slope"] * np.array(
-        [
-            soft_maximum(
-                np.hstack([of_tables, own]) * model["slopes"] + model["offsets"]
-            )
-            for own in members.of_probes
-        ]
-    )
-    n_seen = members.is_seen.sum(axis=0)
-    means = (joined * members.is_seen).sum(axis=0) / n_seen.clip(1)
-    noise = np.sum((joined - means) ** 2 * members.is_seen) / max(
-        (n_seen - 1).clip(0).sum(), 1
-    )
-    lost = noise * (1 - 1 / len(joined)) / (scores[rows].var() + 1e-12)
-    mean = scores[rows].mean()
-    return mean + (scores - mean) * np.sqrt(1 - min(lost, 0.5))
-
-
 def _fit_combination(
     model: Novelty, scores: NDArray, importance: NDArray, hardness: float, rows: NDArray
 ) -> NDArray:
@@ -350,78 +236,6 @@ def _fit_combination(
     model["slope"] = 1 / max(float(high - median), hardness / 2)
     model["offset"] = -model["slope"] * float(median)
     return joined * model["slope"] + model["offset"]
-
-
-def _allow_for_levels(
-    scores: NDArray, level: NDArray, space: Any, weight: NDArray, rows: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Return each level's allowance, and the scores that new rows would have with them.
-
-    `level` numbers the level of every cell, and `rows` are those that set the cut.
-    """
-    counts = np.bincount(level[weight > 0].ravel(), minlength=len(space["surprise"]))
-    # But for the row itself, a level of just enough rows would be an unseen one.
-    surprise, n_numeric = space["surprise"].copy(), len(space["gain"])
-    for start, vectors in zip(
-        space["starts"][n_numeric:], space["vectors"], strict=True
-    ):
-        own = surprise[start : start + len(vectors)]
-        own[counts[start : start + len(vectors)] == MIN_ROWS] = own[UNSEEN]
-        # A column that does not count has no coordinates, and gets no allowance.
-        counts[start : start + len(vectors)] *= vectors.size > 0
-    scores = scores + surprise[level].max(axis=1)
-    is_small = (counts >= MIN_ROWS) & (counts < np.count_nonzero(weight) / 2)
-    is_small &= surprise == 0
-    level = level[:, is_small[level].any(axis=0)]
-    sizes = counts * is_small
-    if not level.size:
-        return np.zeros(len(counts)), scores
-    left, fold = scores.copy(), np.arange(len(scores)) % 5
-    for k in range(5):
-        allowances = _fit_allowances(scores, level, sizes, weight * (fold != k), rows)
-        left[fold == k] -= allowances[level[fold == k]].sum(axis=1)
-    return _fit_allowances(scores, level, sizes, weight, rows), left
-
-
-def _fit_allowances(
-    scores: NDArray, level: NDArray, sizes: NDArray, weight: NDArray, rows: NDArray
-) -> NDArray:
-    """Find how much to take off the scores of each level that has one of `sizes`.
-
-    A small group lies where the data is sparse, but is not strange for that. A level's
-    allowance brings a high quantile of its scores down to the cut of all the `rows`.
-    That quantile is estimated twice, since counting it is noisy in a small level and a
-    normal fit misses a second mode. The columns take turns, as in backfitting, so that
-    a row which is rare for one reason is not allowed for twice.
-    """
-    is_counted = weight > 0
-    rows = rows[is_counted[rows]]
-    allowances, left = np.zeros(len(sizes)), scores.copy()
-    members = [np.flatnonzero(sizes[column] * is_counted) for column in level.T]
-    for _ in range(_N_SWEEPS if len(rows) else 0):
-        quantiles = [0.95, 1 - _FITTED_RATE]
-        cut, high = np.quantile(
-            left[rows], quantiles, weights=weight[rows], method="inverted_cdf"
-        )
-        mean, variance = left[rows].mean(), left[rows].var() + 1e-12
-        for column, own in zip(level.T, members, strict=True):
-            small, code, n = np.unique(
-                column[own], return_inverse=True, return_counts=True
-            )
-            values = left[own] + allowances[column[own]]
-            means = np.bincount(code, values) / n
-            squares = np.bincount(code, (values - means[code]) ** 2)
-            deviations = np.sqrt((squares + 10 * variance) / (n + 9))
-            reach = (high - mean) / np.sqrt(variance) + _LEVEL_ERROR / np.sqrt(
-                sizes[small]
-            )
-            rank = np.cumsum(n) - 1 - (_COUNTED_RATE * n).astype(np.intp)
-            counted = values[np.lexsort((values, code))][rank]
-            allowances[small] = (
-                np.maximum(means + reach * deviations, counted) - cut
-            ).clip(0)
-            left[own] = values - allowances[column[own]]
-    return allowances
 
 
 def _fit_scale(scores: NDArray, weight: NDArray, recipe: Recipe) -> Scale:

@@ -225,7 +225,7 @@ def explain(model: Any, table: Table, n_columns: int) -> NDArray:
         parts = parts.reshape(n_columns, -1, n_nearest)
         whole = parts.sum(axis=0)
         found = (whole.min(axis=1) - (whole - parts).min(axis=2)).T
-        found[:, origins] += 1e-12
+        found[:, origins] += 1e-100
         if "starts" in space:
             found[:, space["columns"]] += _FAR * space["surprise"][levels(space, some)]
         shares[rows] = found / found.sum(axis=1, keepdims=True)

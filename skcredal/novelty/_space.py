@@ -185,7 +185,8 @@ def _surprise(counts: NDArray, n_rows: float) -> NDArray:
 
 def _level_vectors(is_known: NDArray[np.bool_]) -> NDArray:
     """Put the known levels equally far apart, and the others at the origin."""
-    n_known = int(is_known.sum())
+    if not (n_known := int(is_known.sum())):
+        return np.zeros((len(is_known), 1))
     vectors = np.zeros((len(is_known), min(n_known, _LEVEL_WIDTH)))
     signs = np.random.default_rng(0).choice([-1, 1], (n_known, _LEVEL_WIDTH))
     is_narrow = n_known <= _LEVEL_WIDTH

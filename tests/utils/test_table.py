@@ -128,7 +128,7 @@ def test_a_stored_level_stands_for_five_rows():
 
     assert levels() == "ab"
     assert fit_table(X)["counts"][0].tolist() == [0, 5, 5, 6]
-    assert levels(max_levels=1) == levels(min_count=6) == "b"
+    assert levels(max_levels=1) == "b"
     assert levels(sample_weight=1.0 * (np.arange(16) > 0)) == "b"
     assert levels(units=np.r_[np.zeros(5, int), 1:12]) == "b"
     # Whole weights count rows, but no single row makes a level.
