@@ -41,6 +41,7 @@ METHODS = (
     "predict_set",
     "predict_abstain",
     "predict_novelty",
+    "explain_novelty",
     "score_samples",
 )
 NUMBERS = ["a", "b", "c"]
@@ -223,6 +224,27 @@ def wrappers():
             yield f"booster_{cls.__name__}_{n_classes}", cls(booster()), mixed, y
     scores = mixed[["s0", "s1", "s2"]].to_numpy()
     yield "conformal_scores", sc.ConformalClassifier("logits"), scores, y
+    model = sc.AbstainingClassifier("logits", coverage=0.7)
+    yield "abstaining_scores", model, scores, y
+    model = sc.ConformalClassifier(booster(), by="region", conformity_score="aps", cv=2)
+    yield "conformal_by_column", model, mixed, y
+    yield "centered_without_labels", sc.CenteredScaling("logits"), scores, None
+
+
+def streams():
+    """Yield models whose last third of the rows comes through `partial_fit`."""
+    online = sc.OnlineCalibration
+    for n_classes in (2, 3):
+        X, y = make_frame(450, n_classes)
+        scores = [f"s{k}" for k in range(n_classes)]
+        model = online("logits", score_columns=scores, delay=20)
+        yield f"stream_features_{n_classes}", model, X, y
+        model = online("logits", score_columns=scores, features=[])
+        yield f"stream_scores_{n_classes}", model, X, y
+    X, bayes = X[NUMBERS], GaussianNB()
+    yield "stream_conformal", sc.ConformalClassifier(online(bayes, cv=2), cv=2), X, y
+    yield "stream_by_class", sc.ConformalClassifier(bayes, by_class=True, delay=9), X, y
+    yield "stream_abstaining", sc.AbstainingClassifier(bayes, max_risk=0.3), X, y
 
 
 def distances():
@@ -269,8 +291,8 @@ def networks():
     yield "network_conformal", sc.ConformalClassifier(crenet(**short), cv=2), X, y
 
 
-def sample_files(name, model, X):
-    """Return a fitted model in each format that it has, and its outputs for X."""
+def sample_files(name, model, X, with_skops):
+    """Return a fitted model as a pickle and in other formats, and its outputs."""
     outputs = {m: call(model, m, X) for m in METHODS if hasattr(model, m)}
     pickled = pickle.dumps(model)
     assert b"pandas.core" not in pickled
@@ -279,8 +301,9 @@ def sample_files(name, model, X):
     files = {
         f"{name}.expected": pickle.dumps((pack_input(X), outputs, needs)),
         f"{name}.pkl": pickled,
-        f"{name}.skops": skops.io.dumps(model),
     }
+    if with_skops:
+        files[f"{name}.skops"] = skops.io.dumps(model)
     if hasattr(model, "to_json") and isinstance(model.estimator, str):
         files[f"{name}.json"] = model.to_json().encode()
     return files
@@ -289,13 +312,21 @@ def sample_files(name, model, X):
 def main(release):
     warnings.simplefilter("ignore")
     files = {}
-    for kind in (corrections, maps, wrappers, distances, networks):
+    for kind in (corrections, maps, wrappers, streams, distances, networks):
+        seen = set()
         for name, model, X, y in kind():
             model = sklearn.clone(model)
             seeds = [p for p in model.get_params() if p.endswith("random_state")]
-            model.set_params(**dict.fromkeys(seeds, 0)).fit(X, y)
+            model.set_params(**dict.fromkeys(seeds, 0))
+            if kind is streams:
+                model.fit(X[:300], y[:300]).partial_fit(X[300:], y[300:])
+            else:
+                model.fit(X, y)
             is_scaled = getattr(model, "estimator", None) != "probabilities"
-            files |= sample_files(name, model, new_rows(X) if is_scaled else X[:16])
+            rows = new_rows(X) if is_scaled else X[:16]
+            # A skops file holds the same state and is slow to load, so few are kept.
+            files |= sample_files(name, model, rows, type(model) not in seen)
+            seen.add(type(model))
     write_archive(Path(__file__).parent / f"{release}.tar.xz", files)
 
 
