@@ -82,7 +82,9 @@ def new_rows(X):
 
 
 def make_words(n_rows, n_columns=300):
-    X = sparse.random_array((n_rows, n_columns), density=0.03, rng=0, format="lil")
+    X = sparse.random_array(
+        (n_rows, n_columns), density=0.03, random_state=0, format="lil"
+    )
     y = np.arange(n_rows) % 2
     X[np.flatnonzero(y)[: n_rows // 3], 2:6] = 1.0
     return X.tocsr(), y
