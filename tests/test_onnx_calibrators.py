@@ -1,6 +1,7 @@
 """Exported calibrators predict in ONNX Runtime as they do here."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose, assert_array_equal
@@ -115,6 +116,14 @@ def test_two_classes_as_one_column(source, shape):
     votes, y = make_votes(200, 2)
     column = (votes[:, 1] - 0.5 * (source == "logits")).reshape(shape)
     assert_agrees(sc.BetaCalibration(source).fit(column, y > 0), column)
+
+
+@pytest.mark.parametrize("cls", [sc.VectorScaling, sc.AbstainingClassifier])
+def test_score_columns_that_are_named_after_the_classes(cls):
+    logits, y = make_logits(200, 3)
+    X = pd.DataFrame(logits, columns=["a", "b", "c"])
+    model = cls("logits").fit(X, X.columns[y])
+    assert_agrees(model, X[["c", "a", "b"]] / 2)
 
 
 @every_calibrator

@@ -91,7 +91,7 @@ def test_polars_and_listed_categories():
 
 
 def test_sparse_rows():
-    X = sparse.random_array((300, 600), density=0.02, rng=0, format="csr")
+    X = sparse.random_array((300, 600), density=0.02, random_state=0, format="csr")
     y = X[:, :300].sum(axis=1) > X[:, 300:].sum(axis=1)
     model = sc.CreNetClassifier(**QUICK).fit(X[:200], y[:200])
     assert_agrees(model, sparse.vstack([X[190:], 0 * X[:1]], format="csr"))

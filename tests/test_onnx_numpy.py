@@ -14,7 +14,7 @@ from skcredal.onnx._graph import Graph
 from tests.serving import serve
 
 EDGES = np.array([-3.0, -1, 0, 0, 0.5, 2])
-MATRIX = sparse.random_array((4, 5), density=0.4, rng=0, format="csr")
+MATRIX = sparse.random_array((4, 5), density=0.4, random_state=0, format="csr")
 FUNCTIONS = {
     "clip": lambda x: np.clip(np.where(x > 2, np.nan, x), -1, 0.5),
     "clip by column": lambda x: np.clip(np.where(x > 2, np.nan, x), EDGES[:4], 1),
@@ -30,6 +30,7 @@ FUNCTIONS = {
     "round": lambda x: (x / 7).round(2),
     "left": lambda x: np.searchsorted(EDGES, x),
     "right": lambda x: np.searchsorted(EDGES, x[:, 0], side="right"),
+    "many edges": lambda x: np.searchsorted(np.arange(-4, 4, 2**-12), x),
     "no edges": lambda x: np.searchsorted(EDGES[:0], x),
     "interp": lambda x: np.interp(x[:, 1], EDGES, EDGES**2 + np.arange(6)),
     "argsort": lambda x: np.argsort(-x, axis=1, kind="stable"),
@@ -64,7 +65,9 @@ def test_functions(exported, X):
 
 
 def test_a_large_sparse_matrix_is_not_made_dense():
-    matrix = sparse.random_array((3000, 2000), density=1e-3, rng=0, format="csr")
+    matrix = sparse.random_array(
+        (3000, 2000), density=1e-3, random_state=0, format="csr"
+    )
     graph, X = Graph(), np.random.default_rng(0).normal(size=(3, 3000))
     product = graph.add_input("X", X.dtype, X.shape) @ matrix
     model = graph.to_model("product", {"product": product})

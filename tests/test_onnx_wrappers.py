@@ -157,7 +157,7 @@ def test_novelty_of_a_pipeline_and_of_sparse_rows():
     X, y, new = numbers(4)
     steps = make_pipeline(StandardScaler(), PolynomialFeatures(), LinearSVC())
     assert_agrees(sc.DistanceAwareClassifier(steps).fit(X, y), new)
-    X = sparse.random_array((260, 300), density=0.03, rng=0, format="csr")
+    X = sparse.random_array((260, 300), density=0.03, random_state=0, format="csr")
     model = sc.DistanceAwareClassifier(LogisticRegression()).fit(X[:200], y)
     assert_agrees(model, sparse.vstack([X[190:], 0 * X[:1]], format="csr"))
 

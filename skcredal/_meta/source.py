@@ -150,17 +150,25 @@ def read_scores(model: Any, X: Any, columns: NDArray, is_logits: bool) -> NDArra
     `columns` is the class that each column had there. A frame whose columns are named
     after the classes is brought into that order; other names must be those of `fit`.
     """
-    values, header = as_score_matrix(X, "X"), column_names(X)
-    named = None
+    values = as_score_matrix(X, "X")
+    ordered = order_scores(model, X, values, columns, is_logits)
+    if values.shape[1] != model.n_features_in_:
+        check_width(values, len(columns), "X")
+    if is_logits:
+        warn_if_probabilities(values)
+    return ordered
+
+
+def order_scores(
+    model: Any, X: Any, values: NDArray, columns: NDArray, is_logits: bool
+) -> NDArray:
+    """Check the header of `X` for `read_scores`, and reorder its `values` by that."""
+    header, named = column_names(X), None
     if header is not None and header != getattr(model, "_columns_", None):
         if not is_unnamed(header, getattr(model, "_columns_", None)):
             named = classes_by_name(X, columns)
         if named is None:
             check_columns(model, X)
-    if values.shape[1] != model.n_features_in_:
-        check_width(values, len(columns), "X")
-    if is_logits:
-        warn_if_probabilities(values)
     if named is None or np.array_equal(named, columns):
         return values
     if values.shape[1] == 1:

@@ -61,7 +61,7 @@ def row_sum(values: NDArray) -> NDArray:
 
 
 @singledispatch
-def softmax(logits: NDArray) -> NDArray:
+def softmax(logits: Any) -> Any:
     """Return the softmax along the last axis; with few classes, faster than SciPy's."""
     out = logits - row_max(logits)
     out = np.exp(out, out=out)

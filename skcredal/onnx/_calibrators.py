@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._meta.responses import mend_sums
-from .._meta.source import ScoreClassifier
+from .._meta.source import ScoreClassifier, order_scores
 from .._utils.numerics import row_sum
 from .._utils.probabilities import BASE_TOLERANCE, LARGEST_LOGIT, normalize_rows
 from ..calibration import _online_filters
@@ -18,28 +18,31 @@ from ..calibration._correction.base import BaseCorrection
 from ..calibration._correction.search import correct
 from ..calibration._online import OnlineCalibration
 from ._classifiers import from_proba
-from ._credal import as_interval, bounds_of, proba_of
+from ._credal import as_interval, bounds_of, noise, proba_of
 from ._dispatch import converts, trace
-from ._graph import Tensor
+from ._graph import Graph, Tensor
 from ._inputs import Rows, precision
 from ._numpy import search_columns, stored
 from ._table import empty_table, encode_table, select_features
 from ._variants import first_rows
 
 _METHODS = ("predict", "predict_proba", "predict_interval")
-# How far rounding in float32 can move a score, relative to its size or to 1.
-_FLOAT32_NOISE = 1e-5
 
 
 @converts(ScoreClassifier)
 def _bare_scores(model: ScoreClassifier, method: str, rows: Rows) -> Tensor:
-    scores = _given_scores(rows, model.kind == "logits", model.tolerance_)
+    scores = _given_scores(
+        model, rows, model.columns_, model.kind == "logits", model.tolerance_
+    )
     return from_proba(model._to_proba(scores), method)
 
 
-def _given_scores(rows: Rows, is_logits: bool, tolerance: float) -> Any:
+def _given_scores(
+    model: Any, rows: Rows, columns: NDArray, is_logits: bool, tolerance: float
+) -> Any:
     """Read precomputed scores, and refuse the rows that `check_scores` does."""
-    scores = rows.numbers(dtype=precision(rows.example))
+    scores: Any = rows.numbers(dtype=precision(rows.example))
+    scores = order_scores(model, rows.example, scores, columns, is_logits)
     if is_logits:
         rows.graph.refuse(_are_bad_logits(scores))
         return scores
@@ -79,7 +82,11 @@ def _read_scores(model: BaseCalibrator, rows: Rows) -> Scores:
     """Return the scores that the map takes; those of fold models follow one another."""
     reader = model._reader_
     if reader.method is None:
-        return reader.as_step()(_given_scores(rows, reader.is_logits, reader.tolerance))
+        return reader.as_step()(
+            _given_scores(
+                model, rows, reader.columns, reader.is_logits, reader.tolerance
+            )
+        )
     models = model._fitted_models()
     values = np.concatenate([trace(each, reader.method, rows) for each in models])
     values = values if values.ndim > 1 else values[:, None]
@@ -96,8 +103,8 @@ def _read_scores(model: BaseCalibrator, rows: Rows) -> Scores:
 @look_up.register
 def _look_up(x: Tensor, table: Table) -> Any:
     edges, maps = table.edges, table.map_index
-    if len(table.coefficients) == 1 and not x.graph.is_exact:
-        edges = np.array([_clear_of_ties(each) for each in edges])
+    if len(table.coefficients) == 1:
+        edges = np.array([_clear_of_ties(each, x.graph) for each in edges])
     if len(edges) == 1:
         piece = np.searchsorted(edges[0], x)
     else:
@@ -106,11 +113,11 @@ def _look_up(x: Tensor, table: Table) -> Any:
     return Table(*arrays).evaluate(x, piece)
 
 
-def _clear_of_ties(edges: NDArray) -> NDArray:
+def _clear_of_ties(edges: NDArray, graph: Graph) -> NDArray:
     """Move a staircase's edges a little, away from the scores that lie on them.
 
-    A classifier of a few categories gives few scores, and those are the edges. Noise
-    from float32 would put every such row on a side of its edge at random.
+    The edges are scores from `fit`, which a classifier of few categories gives again
+    and again. Rounding would put every such row on a side of its edge at random.
     """
     moved, edges = edges.copy(), edges[np.isfinite(edges)]
     # Scores are rounded, so an edge whose last bit is set lies just below one.
@@ -118,8 +125,9 @@ def _clear_of_ties(edges: NDArray) -> NDArray:
     scores = np.where(is_below, np.nextafter(edges, np.inf), edges)
     scores, index = np.unique(scores, return_inverse=True)
     gaps = np.diff(scores, prepend=-np.inf, append=np.inf)
-    room = np.minimum(gaps[:-1], gaps[1:]) / 100
-    room = np.minimum(room, _FLOAT32_NOISE * (1 + np.abs(scores)))
+    # Where float64 allows, probabilities next to 0 and 1 are still told apart.
+    size = np.minimum(abs(scores), abs(1 - scores)) + (not graph.is_exact)
+    room = np.minimum(noise(graph) * size, np.minimum(gaps[:-1], gaps[1:]) / 100)
     moved[: len(edges)] = edges + np.where(is_below, -1, 1) * room[index]
     return moved
 

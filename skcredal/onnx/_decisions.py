@@ -75,7 +75,7 @@ def _conformal(model: ConformalClassifier, method: str, rows: Rows) -> Any:
 
 
 def _aligned(model: ConformalClassifier, part: Any, rows: Rows) -> Any:
-    """Return a fold's probabilities with a column for each class, and ties kept tied."""
+    """Return a fold's rounded probabilities, with a column for each class."""
     proba = round_off_noise(_point_prediction(part, rows))
     columns = label_codes(np.asarray(part.classes_), model.classes_)
     if np.array_equal(columns, range(len(model.classes_))):

@@ -16,7 +16,7 @@ from .._utils import numerics
 from ._graph import FUNCTIONS, Graph, Tensor
 from ._trees import Tree, sum_trees
 
-_OPERATORS = {
+_OPERATORS: dict[Any, str] = {
     np.add: "Add",
     np.subtract: "Sub",
     np.multiply: "Mul",
@@ -52,6 +52,7 @@ _REDUCTIONS = {
 }
 # A sparse matrix is stored densely up to this many entries.
 _MOST_DENSE = 2**22
+_MOST_TREE_EDGES = 2**14
 
 
 class _Stored(np.ndarray):
@@ -287,19 +288,28 @@ def _getitem(x: Tensor, key: Any) -> Tensor:
 def search_columns(edges: NDArray, x: Tensor) -> Tensor:
     """Count the entries of the sorted row ``edges[j]`` that are below ``x[:, j]``.
 
-    A bisection is a decision tree, and so takes one node. NaN counts none.
+    A bisection is a decision tree, and so takes one node. A tree is twenty times the
+    size of its edges, so a search of many is unrolled instead. NaN counts none.
     """
     depth = max(edges.shape[1].bit_length(), 1)
-    n_splits, node = 2**depth - 1, np.arange(2 ** (depth + 1) - 1)
-    padded = np.full((len(edges), n_splits + 1), np.inf)
-    padded[:, : edges.shape[1]] = edges
-    # The nodes come level by level, and each split halves the edges below it.
     steps = 2 ** np.arange(depth)[::-1]
+    padded = np.full((len(edges), 2**depth), np.inf)
+    padded[:, : edges.shape[1]] = edges
+    if padded.size > _MOST_TREE_EDGES:
+        index: Any
+        index = first = np.arange(len(edges)) * 2**depth
+        for step in steps:
+            index = index + step * (
+                x.graph.constant(padded.ravel())[index + (step - 1)] < x
+            )
+        return index - first
+    # The nodes come level by level, and each split halves the edges below it.
+    n_splits, node = 2**depth - 1, np.arange(2 ** (depth + 1) - 1)
     middle = np.concatenate([np.arange(s - 1, n_splits, 2 * s) for s in steps])
-    children = [np.where(node < n_splits, 2 * node + side, -1) for side in (1, 2)]
+    left, right = (np.where(node < n_splits, 2 * node + side, -1) for side in (1, 2))
     count, ones = 1.0 * (node[:, None] - n_splits), np.ones_like(node)
     trees = [
-        Tree(*children, j * ones, np.resize(row[middle], len(node)), ones, count, j)
+        Tree(left, right, j * ones, np.resize(row[middle], len(node)), ones, count, j)
         for j, row in enumerate(padded)
     ]
     return sum_trees(trees, x.astype(np.float64), len(edges)).astype(np.int64)
