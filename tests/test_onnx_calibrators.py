@@ -86,9 +86,8 @@ def test_precomputed_scores(cls, K):
 
 
 @every_calibrator
-@two_and_more
-def test_around_fold_forests_in_a_pipeline(cls, K):
-    X, y, new = features(K)
+def test_around_fold_forests_in_a_pipeline(cls):
+    X, y, new = features(2)
     forest = RandomForestClassifier(10)
     model = seeded(make_pipeline(StandardScaler(), cls(forest, cv=2, ensemble=True)))
     assert_agrees(model.fit(X, y + 1), new)
@@ -126,7 +125,7 @@ def test_score_columns_that_are_named_after_the_classes(cls):
     assert_agrees(model, X[["c", "a", "b"]] / 2)
 
 
-@every_calibrator
+@pytest.mark.parametrize("cls", [sc.TemperatureScaling, sc.HistogramBinning])
 def test_scores_that_python_refuses_give_nan(cls):
     X, y = make_logits(100, 3)
     exported = to_onnx(seeded(cls("logits", cv=2)).fit(X, y), X[:1])

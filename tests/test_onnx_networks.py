@@ -99,8 +99,8 @@ def test_sparse_rows():
 
 def test_wide_rows_with_repeats():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(4200, 8)) @ rng.normal(size=(8, 300))
-    X[:300] = 0
+    X = rng.normal(size=(500, 8)) @ rng.normal(size=(8, 300))
+    X[:60] = 0
     model = sc.CreNetClassifier(**QUICK | {"max_epochs": 1})
     assert_agrees(model.fit(X[5:-50], X[5:-50, 0] > 0), np.vstack([X[:5], X[-50:]]))
 

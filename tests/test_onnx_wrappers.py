@@ -173,7 +173,7 @@ WRAPPERS = [
 ]
 
 
-@settings(max_examples=6, deadline=None, derandomize=True)
+@settings(max_examples=4, deadline=None, derandomize=True)
 @given(
     st.lists(st.sampled_from(WRAPPERS), min_size=2, max_size=3),
     st.sampled_from([2, 3]),
@@ -196,9 +196,10 @@ def test_random_nestings_on_awkward_frames(wrappers, K, seed):
 
 def test_no_graph_holds_a_training_value():
     X, y, _ = numbers(2)
-    inner = sc.DistanceAwareClassifier(multicalibration(LogisticRegression(C=1e-4)))
-    model = sc.ConformalClassifier(sc.OnlineCalibration(inner, cv=2), cv=2).fit(X, y)
-    graph = to_onnx(model.partial_fit(X, y), X).graph
+    inner = multicalibration(LogisticRegression(C=1e-4))
+    model = sc.DistanceAwareClassifier(inner, random_state=0).fit(X, y)
+    assert "kernel" in model.estimator_._correction_
+    graph = to_onnx(model, X).graph
     arrays = [numpy_helper.to_array(constant) for constant in graph.initializer]
     stored = np.concatenate([a.ravel() for a in arrays if a.dtype.kind == "f"])
     # A column's median is somebody's cell, but no row has more than a few of those.

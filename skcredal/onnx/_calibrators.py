@@ -120,8 +120,9 @@ def _clear_of_ties(edges: NDArray, graph: Graph) -> NDArray:
     and again. Rounding would put every such row on a side of its edge at random.
     """
     moved, edges = edges.copy(), edges[np.isfinite(edges)]
-    # Scores are rounded, so an edge whose last bit is set lies just below one.
-    is_below = edges.view(np.int64) % 2 == 1
+    # Scores are rounded, to bits or to decimals. An edge that is neither lies just
+    # below a score, to give that one a piece of its own.
+    is_below = (edges.view(np.int64) % 2 == 1) & (edges.round(10) != edges)
     scores = np.where(is_below, np.nextafter(edges, np.inf), edges)
     scores, index = np.unique(scores, return_inverse=True)
     gaps = np.diff(scores, prepend=-np.inf, append=np.inf)
