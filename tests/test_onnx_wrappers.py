@@ -90,6 +90,10 @@ def test_tied_rows_all_get_the_class(score, by_class):
     # Rows with another top probability than the last admitted one are told apart.
     for differs in (found != expected).T:
         assert len(np.unique(new[differs].max(axis=1).round(6))) <= 1
+    model.partial_fit(votes, y)
+    found, expected = serve(to_onnx(model, votes), new)["set"], model.predict_set(new)
+    assert (found >= expected).all()
+    assert (found > expected).any()
 
 
 @pytest.mark.parametrize("cls", [sc.ConformalClassifier, sc.AbstainingClassifier])

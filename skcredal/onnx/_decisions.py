@@ -60,6 +60,8 @@ def _conformal(model: ConformalClassifier, method: str, rows: Rows) -> Any:
     # Python orders those by their top probability, and then by a hash that a graph
     # cannot compute. So each row gets the hash that is admitted first.
     excess = tie_keys(_median(folds), np.zeros(1, np.uint64))[:, None] - last_key
+    # A last key below 1, from `partial_fit`, goes by the hash alone.
+    excess = np.where(last_key < 1, 0.0, excess)
     slack = noise(rows.graph) * 2**20
     sets = np.where(is_equal, excess <= slack, score > threshold)
     by_chance = is_equal & (np.abs(excess) <= 1 + slack)
