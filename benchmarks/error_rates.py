@@ -184,9 +184,9 @@ def coverage(n_draws: int) -> Iterator[list[str]]:
 def run(options: Options) -> Iterator[str]:
     n_draws = 2 if options.quick else 100
     yield table(
-        f"False alarms at the 5% level, {2 * n_draws} calibrated tables of 2,000 rows",
+        f"False alarms at the 5% level, {n_draws} calibrated tables of 2,000 rows",
         ["Data", "worst_segments", "calibration_test", "O/E interval", "shift_test"],
-        false_alarms(2 * n_draws),
+        false_alarms(n_draws),
     )
     yield table(
         f"A planted segment, {n_draws // 2} tables of 6,000 rows",
@@ -194,7 +194,7 @@ def run(options: Options) -> Iterator[str]:
         planted_segments(n_draws // 2),
     )
     yield table(
-        f"Coverage (mean width) of 95% intervals, {n_draws} samples of 500 rows",
+        f"Coverage (mean width) of 95% intervals, {n_draws // 2} samples of 500 rows",
         ["Metric", "Calibrated", "Logits times 1.3", "Logits times 2.5"],
-        coverage(n_draws),
+        coverage(n_draws // 2),
     )

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import isotonic_regression
 
-from .._meta.units import find_repeats
 from .._utils.sklearn_compat import Interval, StrOptions, validate_params
 from .._utils.validation import check_labels
 from ._bins import BIN_OPTIONS, Bins, Forecasts, bin_all, fill_bins, forecasts_of
 from ._docs import fill_docstring
-from ._inputs import read_predictions
+from ._inputs import exact_copies, read_predictions
 
 _ECE_OPTIONS = {
     **BIN_OPTIONS,
@@ -29,7 +28,7 @@ def _error(forecasts: Forecasts, bins: Bins, norm: str, debias: bool) -> float:
     if debias:
         # Kish's effective sample size, in which copies add up to one heavier row.
         probability, outcome, weight, _ = forecasts
-        unit = find_repeats(probability[:, None], outcome)
+        unit = exact_copies(probability, outcome)
         squares = np.bincount(bins.member, weight * np.bincount(unit, weight)[unit])
         size = bins.weight**2 / squares
         has_spread = size > 1 + 1e-9

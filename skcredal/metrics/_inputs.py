@@ -44,10 +44,26 @@ class Predictions(NamedTuple):
         """Find the units: `groups`, or else what the scores and the labels show."""
         if groups is None:
             # As two columns, p and 1 - p would tie together, as a customer's do.
-            scores = hash_rows(self.proba)[:, None]
-            return self._replace(unit=find_units(scores, self.y))
+            scores = hash_rows(self.proba)
+            found = find_units(scores[:, None], self.y), exact_copies(scores, self.y)
+            return self._replace(unit=min(found, key=np.max))
         unit = find_units(None, check_labels(y_true, warn_on_column=False), groups)
         return self._replace(unit=number_in_order(unit[self.row]))
+
+
+def exact_copies(scores: NDArray, y: NDArray) -> NDArray:
+    """Number the rows so that copies are alike, if equal `scores` never differ in `y`.
+
+    With few rows or a rare class, labels cannot prove that ties are copies. But taking
+    them for copies only costs a test a little power. A common value, such as a
+    probability of 1, marks no copies.
+    """
+    sets, alone = number_in_order(scores), np.arange(len(y))
+    _, first, sizes = np.unique(sets, return_index=True, return_counts=True)
+    if not np.array_equal(y[first][sets], y):
+        return alone
+    is_common = sizes[sets] > max(5, len(y) / 50)
+    return number_in_order(np.where(is_common, ~alone, sets))
 
 
 def named_models(y_proba: Any, name: str) -> Mapping[Any, Any]:

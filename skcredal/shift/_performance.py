@@ -155,7 +155,7 @@ class ResidualFilter:
         return np.array([1, 1, np.nan_to_num(expected - self.origin)])
 
     def update(self, realised: float, expected: float, variance: NDArray) -> None:
-        """Take in the metric of some labelled rows, and each filter's `variance` of it."""
+        """Take in the metric of some labelled rows, with its noise in each filter."""
         self.origin = self.origin if self.n_seen else expected
         design = self._design(expected)
         cross = self.covariance @ design

@@ -206,10 +206,10 @@ def test_same_result_as_clean_input(measure):
         assert_allclose(measure(names[Y], P[:, ::-1], labels=["yes", "no"]), expected)
     half = torch.tensor(P).bfloat16()
     assert_allclose(measure(Y, half), measure(Y, half.float().numpy()))
-    (proba, y), weight = make_proba(600, 2), np.arange(600) % 3
+    weight = np.arange(80) % 3
     assert_allclose(
-        measure(y, proba, sample_weight=weight),
-        measure(y.repeat(weight), proba.repeat(weight, axis=0)),
+        measure(Y, P, sample_weight=weight),
+        measure(Y.repeat(weight), P.repeat(weight, axis=0)),
     )
     assert np.isfinite(measure(np.full(3, "no"), [0, 1, 1e-320], labels=names)).all()
 

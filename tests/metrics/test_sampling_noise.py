@@ -119,6 +119,19 @@ def test_related_noise_is_not_taken_for_a_calibration_error(design):
     assert np.count_nonzero(lows) <= 1
 
 
+def test_copies_count_once_in_few_rows_but_saturated_scores_are_no_copies():
+    y, z, _ = make_weighted("plain", 20)
+
+    def width(y, p):
+        _, low, high = metrics.bootstrap_interval(brier, y, p, random_state=0)
+        return high - low
+
+    assert width(y.repeat(3), expit(z).repeat(3)) == pytest.approx(width(y, expit(z)))
+    y, z, _ = make_weighted("plain", 300)
+    saturated = width(np.r_[y, np.ones(300)], np.r_[expit(z), np.ones(300)])
+    assert saturated < 0.7 * width(y, expit(z))
+
+
 def test_groups_follow_their_rows_past_weights_of_zero():
     y, z, groups = make_related("days")
     kept = np.arange(len(y)) % 3 > 0
