@@ -11,8 +11,8 @@ from skcredal import OnlineCalibration
 from .streams import BATCH, DELAYS, STREAMS, fit_stream, load_stream, stream_loss, trees
 from .tools import Options, table
 
-# The peer takes a millisecond a row with two classes, and far longer with nine.
-N_ROWS = 5000
+# The peer is slow, and far slower with the nine classes of rodents, which is left out.
+N_ROWS = 4000
 
 
 def protected_losses(proba: np.ndarray, y: np.ndarray) -> list[float]:
@@ -39,7 +39,7 @@ def run(options: Options) -> Iterator[str]:
     if options.quick:
         return
     rows = []
-    for name in STREAMS:
+    for name in STREAMS[:-1]:
         stream = load_stream(name)
         stream = stream._replace(
             X_later=stream.X_later[:N_ROWS], y_later=stream.y_later[:N_ROWS]

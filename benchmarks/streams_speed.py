@@ -34,7 +34,8 @@ def run(options: Options) -> Iterator[str]:
         "2 classes, 20 columns, pandas": (frame, y, 0),
         "150 classes, 384 columns": (wide, labels, list(range(150))),
     }
-    calls, sizes = {}, {}
+    calls: dict[str, Any] = {}
+    sizes = {}
     for name, (rows, targets, columns) in cases.items():
         model = OnlineCalibration("logits", score_columns=columns, random_state=0)
         # Two classes start with a fit, so that its map and correction are timed too.

@@ -268,8 +268,7 @@ class OnlineCalibration(BaseCorrection):
         runs = []
         for rows, forecast in filters.as_scored(self._online_, n_rows, self.delay):
             then = object.__new__(type(self))
-            vars(then).update(
-                vars(self), _online_=self._online_ | {"forecast": forecast}
-            )
+            state = self._online_ | {"forecast": forecast}
+            then.__dict__ = {**vars(self), "_online_": state}
             runs.append((rows, then))
         return runs

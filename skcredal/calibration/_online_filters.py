@@ -343,7 +343,7 @@ def update(
             )
 
     # The next rows to be scored are taken to be about as many as these.
-    horizon = delay + np.count_nonzero(weight)
+    horizon = delay + int(np.count_nonzero(weight))
     coef = _forecast_coef(new["means"], state["centre"], horizon)
     forecast: Any = {**moments, "coef": coef, "weights": shares}
     new["forecast"], new["n_seen"] = forecast, state["n_seen"] + len(y)

@@ -79,7 +79,7 @@ def pooled_quantiles(values: NDArray, weight: NDArray, levels: NDArray) -> NDArr
 
 def make_splines(knots: list[NDArray]) -> Splines:
     """Lay out the basis, given each column's rising knots."""
-    entries = []
+    entries: list[tuple] = []
     for column, own in enumerate(knots):
         slopes = np.r_[0, 1 / np.diff(own), 0]
         entries.append((column, 0, 0, 0, True))
