@@ -9,7 +9,7 @@ from .._utils.table import MIN_ROWS, UNSEEN
 
 # A level may have this share of its rows above the cut at 0.95, by a normal fit to
 # their scores and by their count. Few rows add this error, over the root of that.
-_FITTED_RATE, _COUNTED_RATE, _LEVEL_ERROR = 0.055, 0.045, 1.8
+_FITTED_RATE, _COUNTED_RATE, _LEVEL_ERROR = 0.07, 0.045, 3.5
 _N_SWEEPS = 4
 
 
