@@ -75,9 +75,10 @@ def squash(scaling: Scaling, numeric: Any) -> Any:
         if scaling["centre"].any():
             return squash(scaling, numeric.toarray())
         result = numeric.astype(np.float64)
-        of_entries: Any = {
-            key: value[result.indices] if np.ndim(value) else value  # type: ignore[index]
-            for key, value in scaling.items()
+        columns: Any = scaling
+        of_entries = columns | {
+            key: columns[key][result.indices]
+            for key in ("centre", "scale", "low", "high")
         }
         result.data = squash(of_entries, result.data)
         return result

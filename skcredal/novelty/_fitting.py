@@ -99,8 +99,8 @@ def fit_novelty(
     of the `splits` is scored by prototypes of its split's training rows.
     """
     weight = np.ones(len(y)) if weight is None else weight
-    parts = [hash_rows(a) for t in tables[:1] for a in t.table if a.shape[1]]
-    identity = hash_rows(np.transpose(parts)) if parts else np.arange(len(y))
+    hashes = [hash_rows(a) for t in tables[:1] for a in t.table if a.shape[1]]
+    identity = hash_rows(np.transpose(hashes)) if hashes else np.arange(len(y))
     width = max([1, *(t.table.numeric.size // len(y) for t in tables)])
     most = int(np.clip(_MOST_NUMBERS // width, 500, _TABLE_ROWS))
     sample, position = draw_sample(identity, y, units, weight > 0, most, rng)
@@ -137,16 +137,23 @@ def fit_novelty(
     scores = _fit_combination(
         model, parts, np.array(importance), recipe.hardness, ordinary
     )
-    if networks is not None:
-        scores = as_if_averaged(model, members, parts, scores, ordinary)
 
     if tables and "starts" in (space := model["spaces"][0]):
         level = levels(space, tables[0].table)
         model["allowances"], scores = allow_for_levels(
             scores, level, space, weight, rows
         )
+    if networks is not None:
+        scores = as_if_averaged(model, members, parts, scores, ordinary)
     model["width"] = _width(model["spaces"], model["tables"] + model["members"])
     model["scale"] = _fit_scale(scores[rows], weight[rows], recipe)
+    if networks is not None:
+        # Where nearly all rows are sure, an early opening would fall on those. Only one
+        # in 40 of them may lose the eighth of its belief that makes about a bit.
+        sure = scores[rows][parts[rows, -1] < np.log(1 / 99)]
+        if len(sure) >= 40:
+            latest = np.quantile(sure, 0.975) + np.log(7) / recipe.steepness
+            model["scale"]["midpoint"] = max(model["scale"]["midpoint"], float(latest))
     return model, scores
 
 
@@ -186,7 +193,8 @@ def _fit_table(
         ]
         return reference, np.vstack([np.empty((0, N_SCORES)), *found])
 
-    prepared, pairs = prepare(training), []
+    prepared = prepare(training)
+    pairs: list[NDArray] = []
     refitted = training.refitted or [None] * len(folds)
     for (train, test), other in zip(folds, refitted, strict=False):
         view = prepared if other is None else prepare(other)
@@ -201,7 +209,7 @@ def _fit_table(
         ):
             some = test[:: 1 + len(test) // (2 * _SLOPE_ROWS)]
             pairs.append(np.dstack([scores[some], score(view, fewer, some)[1]]))
-    if sum(map(len, pairs)):
+    if any(pair.size for pair in pairs):
         # On few rows the effect is measured with much noise, and is shrunk for that.
         growth *= len(sample.rows) / (len(sample.rows) + _SLOPE_ROWS / 2)
         scores -= growth[:, None] * _slopes(scores, np.vstack(pairs)) / np.log(4 / 3)

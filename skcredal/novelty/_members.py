@@ -54,8 +54,8 @@ def fit_members(
     """
     width = sum(f.shape[1] for f in next(networks.run(sample.rows[:1])).features)
     most = np.clip(_MOST_NUMBERS // width, 500, _MEMBER_ROWS)
-    drawn = np.linspace(0, len(sample.rows) - 1, min(most, len(sample.rows))).round()
-    drawn = np.union1d(drawn.astype(np.intp), np.flatnonzero(np.isinf(sample.sizes)))
+    spread = np.linspace(0, len(sample.rows) - 1, min(most, len(sample.rows))).round()
+    drawn = np.union1d(spread.astype(np.intp), np.flatnonzero(np.isinf(sample.sizes)))
     batches = [views.features for views in networks.run(sample.rows[drawn])]
     references, judges = [], []
     for member, held_out in enumerate(networks.held_out):
