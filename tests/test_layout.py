@@ -36,7 +36,6 @@ HEAVY = {
     "skorch": "crenet",
     "matplotlib": "plot",
     "onnx": "onnx",
-    "onnxmltools": "onnx",
     "onnxruntime": "onnx",
     "skl2onnx": "onnx",
     "cvxpy": "credal._polytope",
