@@ -85,6 +85,12 @@ def test_copies_are_found_although_the_scores_make_no_mistake():
     assert_array_equal(find_units(score[rows], score[rows] > 0), rows)
 
 
+def test_a_few_exact_repeats_are_part_of_the_data():
+    X, y = make_classification(1000, random_state=0)
+    rows = np.r_[:1000, :100]
+    assert_array_equal(find_units(X[rows], y[rows]), np.arange(1100))
+
+
 def test_an_oversampled_class_is_found():
     X, y = make_classification(500, weights=[0.9], random_state=0)
     rows = np.r_[:500, np.flatnonzero(y).repeat(8)]

@@ -23,6 +23,8 @@ from .hashing import hash_columns, hash_rows, is_in_memory
 _RARE = 0.02
 # The standard errors by which labels must agree more within units than between them.
 _CLEAR = 4.0
+# Up to this share of the rows, exact repeats are part of the data and no copies.
+_NATURAL_SHARE = 1 / 3
 # Neighbours are never joined into fewer units than this.
 _FEWEST_RUNS = 20
 # Columns are compared on so many pairs of rows.
@@ -77,7 +79,24 @@ def find_repeats(X: Any, y: NDArray) -> NDArray[np.intp]:
             if sets is None and 1 < is_used.sum() < len(rates):
                 sets = _copies(hash_rows(cells[is_used].T), rates[is_used].prod(), y)
     alone = np.arange(len(y))
-    return alone if sets is None else number_in_order(np.where(sets < 0, ~alone, sets))
+    if sets is None:
+        return alone
+    units = number_in_order(np.where(sets < 0, ~alone, sets))
+    return alone if _are_natural(X, y, units) else units
+
+
+def _are_natural(X: Any, y: NDArray, units: NDArray) -> bool:
+    """Say whether units are just the exact repeats that many real tables have.
+
+    New rows repeat those too, so holding them out together would understate the model.
+    Copies of a large part of the rows, or of most of a class, were made.
+    """
+    is_repeat = np.bincount(units)[units] > 1
+    by_class = np.bincount(y, is_repeat) / np.maximum(np.bincount(y), 1)
+    if is_repeat.mean() > _NATURAL_SHARE or by_class.max() > 0.75:
+        return False
+    n_distinct = len(np.unique(hash_rows(X)[is_repeat]))
+    return n_distinct <= 1.1 * len(np.unique(units[is_repeat]))
 
 
 def is_sorted_by_label(y: NDArray) -> bool:
