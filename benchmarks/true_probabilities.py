@@ -13,7 +13,8 @@ from .tools import Options, table
 
 SIZES = (500, 2000, 10_000)
 N_TEST_ROWS = 2000
-# The intervals' constants were chosen on draws with lower seeds.
+# The intervals' constants were chosen on draws with lower seeds, and without the
+# gentle tasks.
 FIRST_SEED = 20
 
 

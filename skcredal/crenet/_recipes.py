@@ -163,16 +163,14 @@ def choose_spread(
     their spread cannot show.
     """
     scarcity = min(1, _FEW_ROWS / n_rows)
-    n_deviations = (
-        1 - scarcity
-    ) * recipe.n_deviations + scarcity * _FEW_ROWS_DEVIATIONS
+    plenty = 1 - scarcity
     # A 99% prediction that is widened by this stays below one bit.
     widest = 1.5 + 2 / math.log(n_classes)
     return Spread(
         mean_variance=mean_variance,
-        n_deviations=n_deviations,
+        n_deviations=plenty * recipe.n_deviations + scarcity * _FEW_ROWS_DEVIATIONS,
         widest=min(widest, recipe.widest * math.sqrt(max(1, _MANY_ROWS / n_rows))),
-        outward=(1 - scarcity) * recipe.outward + scarcity * _FEW_ROWS_OUTWARD,
+        outward=plenty * recipe.outward + scarcity * _FEW_ROWS_OUTWARD,
     )
 
 
