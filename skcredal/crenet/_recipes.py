@@ -39,6 +39,8 @@ _MOST_EMBEDDED, _ALWAYS_EMBEDDED = 512, 64
 # With this many rows or fewer, the error of either recipe is mostly a bias that all
 # members share. The intervals then have this `n_deviations` and `outward`.
 _FEW_ROWS, _FEW_ROWS_DEVIATIONS, _FEW_ROWS_OUTWARD = 500, 3.3, 0.6
+# With more than two classes, most rows have one whose odds are extreme.
+_MULTICLASS_OUTWARD = 0.15
 # With fewer rows than this, the cap on their half-width grows like a standard error.
 _MANY_ROWS = 3000
 # Each member is assessed on this many of its rows at most.
@@ -68,7 +70,7 @@ class Recipe:
     most_epochs: int
     # By how many standard errors the held-out loss may exceed its lowest value.
     standard_errors: float
-    # The intervals with many rows: see `Spread`.
+    # The intervals with many rows and two classes: see `Spread`.
     n_deviations: float
     widest: float
     outward: float
@@ -164,13 +166,14 @@ def choose_spread(
     """
     scarcity = min(1, _FEW_ROWS / n_rows)
     plenty = 1 - scarcity
+    outward = recipe.outward if n_classes == 2 else _MULTICLASS_OUTWARD
     # A 99% prediction that is widened by this stays below one bit.
     widest = 1.5 + 2 / math.log(n_classes)
     return Spread(
         mean_variance=mean_variance,
         n_deviations=plenty * recipe.n_deviations + scarcity * _FEW_ROWS_DEVIATIONS,
         widest=min(widest, recipe.widest * math.sqrt(max(1, _MANY_ROWS / n_rows))),
-        outward=plenty * recipe.outward + scarcity * _FEW_ROWS_OUTWARD,
+        outward=plenty * outward + scarcity * _FEW_ROWS_OUTWARD,
     )
 
 

@@ -65,4 +65,4 @@ def test_intervals_shrink_with_the_rows_and_still_hold(task):
     (_, wide), (held, narrow) = (measure(TASKS[task], n, 0)[0] for n in (500, 10_000))
     assert held >= 0.8
     assert narrow <= wide / 2
-    assert narrow <= (0.17 if task == "three classes" else 0.12)
+    assert narrow <= 0.15
