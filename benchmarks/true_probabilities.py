@@ -13,8 +13,7 @@ from .tools import Options, table
 
 SIZES = (500, 2000, 10_000)
 N_TEST_ROWS = 2000
-# The intervals' constants were chosen on draws with lower seeds, and without the
-# gentle tasks.
+# Draws with lower seeds are for choosing the intervals' constants.
 FIRST_SEED = 20
 
 
