@@ -218,7 +218,7 @@ def test_a_classifier_gets_the_frame_untouched(ensemble):
 @pytest.mark.parametrize("width", [20, 1000])
 def test_sparse_features(width):
     rng = np.random.default_rng(0)
-    words = sparse.random_array((3000, width), density=5 / width, rng=rng) > 0
+    words = sparse.random_array((3000, width), density=5 / width, random_state=rng) > 0
     score, flag = rng.normal(size=(3000, 1)), rng.random((3000, 1)) < 0.3
     rows = sparse.hstack([score, flag, words], format="csr")
     truth = expit(score + 2 * flag - 0.6).ravel()
