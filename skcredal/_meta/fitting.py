@@ -15,10 +15,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._utils.sklearn_compat import check_method_params, safe_indexing
 from .._utils.validation import num_rows, to_numpy
 from .._utils.warnings import quiet
-from .arguments import request_everywhere
 from .folds import Split
 from .relabel import RelabelledClassifier
-from .routing import FitArguments
+from .routing import FitArguments, request_everywhere
 from .unwrap import clone_estimator
 
 

@@ -92,7 +92,8 @@ def record_columns(wrapper: Any, X: Any, model: Any = None) -> None:
     native = getattr(X, "column_names", None) if names is not None else None
     if names is not None and all(isinstance(n, str) for n in native or X.columns):
         wrapper.feature_names_in_ = np.array(names, dtype=object)
-    if len(shape := getattr(X, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) == 2:
         wrapper.n_features_in_ = shape[1]
     elif hasattr(model, "n_features_in_"):
         wrapper.n_features_in_ = model.n_features_in_

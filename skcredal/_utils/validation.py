@@ -291,9 +291,7 @@ def check_targets(
     return labels, weight, classes
 
 
-def check_sample_weight(
-    sample_weight: Any, n_rows: int
-) -> NDArray[np.float64] | None:
+def check_sample_weight(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
     """Return the weights for a fit as float64, or None if there are none.
 
     They are counts of rows. If the positive ones have a mean below 1, as when they

@@ -15,10 +15,9 @@ from sklearn.utils import check_random_state, indexable
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
-from .._meta.arguments import argument_names
 from .._meta.fitting import fit_on_rows, is_pairwise, rows_that_count, take_rows
 from .._meta.folds import deal_folds
-from .._meta.routing import FitArguments, route_fit_params
+from .._meta.routing import FitArguments, argument_names, route_fit_params
 from .._meta.units import find_units
 from .._meta.unwrap import clone_estimator, final_estimator, unwrap
 from .._meta.wrapper import WrapperMixin, check_order_of_columns, is_fixed

@@ -16,8 +16,8 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
-from .._meta.arguments import resamples
 from .._meta.responses import classifier_proba
+from .._meta.routing import resamples
 from .._meta.unwrap import clone_estimator, final_estimator, unwrap
 from .._utils.chunks import input_chunks
 from .._utils.numerics import row_max, row_sum

@@ -14,9 +14,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import get_tags
 
-from .._meta.arguments import argument_names
 from .._meta.fitting import fit_on_rows
-from .._meta.routing import FitArguments
+from .._meta.routing import FitArguments, argument_names
 from .._meta.unwrap import _inner, is_sampler, nested_estimators
 from .._meta.wrapper import WrapperMixin
 from .._utils.columns import Columns, kinds_in, rising_columns

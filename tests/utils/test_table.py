@@ -20,7 +20,6 @@ from skcredal._utils.scaling import fit_scaling, squash
 from skcredal._utils.table import (
     FIRST_LEVEL,
     MISSING,
-    UNSEEN,
     WILD,
     encode_table,
     fit_table,
