@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from .credal._polytope import CredalPolytope
     from .crenet import CreNetClassifier, DeepEnsembleClassifier
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AbstainingClassifier",
