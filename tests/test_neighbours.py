@@ -17,7 +17,7 @@ from skorch import NeuralNetClassifier
 from xgboost import XGBClassifier
 
 import skcredal as sc
-from tests.estimators import ESTIMATORS, build, name_of
+from tests.estimators import CALIBRATORS, ESTIMATORS, build, name_of
 
 X, Y = make_classification(
     900, 8, n_informative=5, n_classes=3, flip_y=0.1, random_state=0
@@ -91,10 +91,15 @@ def test_groups_reach_a_wrapped_search():
     model = sc.TemperatureScaling(search, cv=2).fit(
         X, Y, 1 + Y, groups=np.arange(900) % 8
     )
-    assert model.estimator_.n_splits_ == 2
+    assert [search.n_splits_ for search in model.estimators_] == [2, 2]
 
 
-@pytest.mark.parametrize("cls", ESTIMATORS, ids=name_of)
+# One calibrator stands for all, since they share their base class.
+@pytest.mark.parametrize(
+    "cls",
+    [sc.VennAbers, *(cls for cls in ESTIMATORS if cls not in CALIBRATORS)],
+    ids=name_of,
+)
 @pytest.mark.filterwarnings("ignore:Line search of Newton solver")
 def test_inside_other_meta_estimators(cls):
     names = np.array(["no", "yes"])[(Y == 0) * 1]

@@ -84,8 +84,10 @@ class _Decoder:
             is_text = isinstance(names, list) and set(map(type, names)) == {str}
             if not is_text or max(len(names), 2) != len(columns):
                 raise ValueError("feature_names must name each column of scores")
-            model._columns_ = names
-            model.feature_names_in_ = np.array(names, dtype=object)
+            # Older scikit-learn fits on repeated names, but newer cannot read them.
+            if len(set(names)) == len(names):
+                model._columns_ = names
+                model.feature_names_in_ = np.array(names, dtype=object)
 
 
 def _whole(value: Any) -> Any:

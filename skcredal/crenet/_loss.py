@@ -9,37 +9,36 @@ from torch.nn import functional
 def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
     """Turn intervals of logits into intervals of probabilities.
 
-        The bounds of a class come from moving its logit to either end of
-        ``midpoint ± radius`` while the other classes stay at their midpoints. They
-        enclose ``softmax(midpoint)``, so the lower bounds sum to at most 1 and the
-        upper bounds to at least 1. Time and memory are linear in the number of
-        classes, and the result is differentiable.
+    The bounds of a class come from moving its logit to either end of
+    ``midpoint ± radius`` while the other classes stay at their midpoints. They
+    enclose ``softmax(midpoint)``, so the lower bounds sum to at most 1 and the
+    upper bounds to at least 1. Time and memory are linear in the number of
+    classes, and the result is differentiable.
 
-        Parameters
-        ----------
-        midpoint : Tensor of shape (..., n_classes)
-            Centres of the logit intervals.
-        radius : Tensor of shape (..., n_classes)
-            Non-negative half-lengths of the logit intervals.
+    Parameters
+    ----------
+    midpoint : Tensor of shape (..., n_classes)
+        Centres of the logit intervals.
+    radius : Tensor of shape (..., n_classes)
+        Non-negative half-lengths of the logit intervals.
 
-        Returns
-        -------
-        lower, upper : Tensor of shape (..., n_classes)
-            Probability bounds. :class:`skcredal.CredalSet` tightens them to the
-            reachable ones.
+    Returns
+    -------
+    lower, upper : Tensor of shape (..., n_classes)
+        Probability bounds. :class:`skcredal.CredalSet` tightens them to the
+        reachable ones.
 
-        References
-        ----------
-        K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
-        NeurIPS 2024.
+    References
+    ----------
+    K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
+    NeurIPS 2024.
 
-        Examples
-        --------
-        >>> import numpy as np
-    import torch
-        >>> from skcredal.crenet import interval_softmax
-        >>> interval_softmax(torch.tensor([1.0, 0.0]), torch.tensor([1.0, 0.0]))
-        (tensor([0.5000, 0.2689]), tensor([0.8808, 0.2689]))
+    Examples
+    --------
+    >>> import torch
+    >>> from skcredal.crenet import interval_softmax
+    >>> interval_softmax(torch.tensor([1.0, 0.0]), torch.tensor([1.0, 0.0]))
+    (tensor([0.5000, 0.2689]), tensor([0.8808, 0.2689]))
     """
     _check_intervals(midpoint, radius)
     # Taking the top class out of the total would cancel, so it is masked instead.
@@ -54,40 +53,39 @@ def interval_softmax(midpoint: Tensor, radius: Tensor) -> tuple[Tensor, Tensor]:
 class CreNetLoss(nn.Module):
     """The two-part loss of a credal-set network.
 
-        The upper probabilities are trained on the mean cross-entropy of the batch.
-        The lower ones are trained on the mean over the share `delta` of the batch
-        that they fit worst, which stands in for a shift of the data. Each vector of
-        bounds is normalised to sum to 1 before its cross-entropy is taken.
+    The upper probabilities are trained on the mean cross-entropy of the batch.
+    The lower ones are trained on the mean over the share `delta` of the batch
+    that they fit worst, which stands in for a shift of the data. Each vector of
+    bounds is normalised to sum to 1 before its cross-entropy is taken.
 
-        Call it as ``loss(output, target, sample_weight=None)``:
+    Call it as ``loss(output, target, sample_weight=None)``:
 
-        - `output` is the pair ``(midpoint, radius)`` that :class:`IntervalHead`
-          returns, both of shape ``(..., n_samples, n_classes)``;
-        - `target` holds class indices, of shape ``(..., n_samples)``;
-        - `sample_weight` has the shape of `target`. With weights, `delta` is a share
-          of the total weight.
+    - `output` is the pair ``(midpoint, radius)`` that :class:`IntervalHead`
+      returns, both of shape ``(..., n_samples, n_classes)``;
+    - `target` holds class indices, of shape ``(..., n_samples)``;
+    - `sample_weight` has the shape of `target`. With weights, `delta` is a share
+      of the total weight.
 
-        Leading axes index independent networks, whose losses are averaged.
+    Leading axes index independent networks, whose losses are averaged.
 
-        Parameters
-        ----------
-        delta : float, default=0.5
-            Share of the batch that trains the lower bounds, in [0.5, 1]. The row on
-            the boundary counts in part. Smaller values give wider intervals.
+    Parameters
+    ----------
+    delta : float, default=0.5
+        Share of the batch that trains the lower bounds, in [0.5, 1]. The row on
+        the boundary counts in part. Smaller values give wider intervals.
 
-        References
-        ----------
-        K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
-        NeurIPS 2024.
+    References
+    ----------
+    K. Wang et al., "Credal Deep Ensembles for Uncertainty Quantification",
+    NeurIPS 2024.
 
-        Examples
-        --------
-        >>> import numpy as np
-    import torch
-        >>> from skcredal.crenet import CreNetLoss
-        >>> midpoint, radius = torch.zeros(4, 2), torch.ones(4, 2)
-        >>> CreNetLoss(delta=0.5)((midpoint, radius), torch.tensor([0, 1, 1, 0]))
-        tensor(1.3863)
+    Examples
+    --------
+    >>> import torch
+    >>> from skcredal.crenet import CreNetLoss
+    >>> midpoint, radius = torch.zeros(4, 2), torch.ones(4, 2)
+    >>> CreNetLoss(delta=0.5)((midpoint, radius), torch.tensor([0, 1, 1, 0]))
+    tensor(1.3863)
     """
 
     def __init__(self, delta: float = 0.5) -> None:

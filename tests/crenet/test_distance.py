@@ -97,7 +97,8 @@ def test_reference_is_bounded_and_keeps_frequent_rows(monkeypatch):
     X[::3] = 8
     small, large = (fit(X[:n], X[:n, 0] > 0, max_epochs=3) for n in (300, 3000))
     growth = len(pickle.dumps(large)) - len(pickle.dumps(small))
-    assert growth < 1.2 * (large.aleatoric_.nbytes + large.epistemic_.nbytes)
+    # The table of percentiles fills its fixed grid, which is a few kB more.
+    assert growth < large.aleatoric_.nbytes + large.epistemic_.nbytes + 16_000
     assert large.predict_set(X[:1]).sum() == 1
 
 

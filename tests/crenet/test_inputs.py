@@ -12,6 +12,8 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 
+from skcredal import CreNetClassifier
+
 CONTAINERS = {
     "list": np.ndarray.tolist,
     "pandas": lambda X: pd.DataFrame(X, index=np.arange(len(X))[::-1]),
@@ -64,7 +66,14 @@ def test_weights_repeat_and_drop_rows(make, blobs, early_stopping):
     X, y = blobs
     weight = np.random.default_rng(0).integers(3, size=len(y))
     model = make(early_stopping=early_stopping)
-    expected = model.fit(X.repeat(weight, axis=0), y.repeat(weight)).predict_interval(X)
+    repeated = X.repeat(weight, axis=0), y.repeat(weight)
+    if isinstance(model, CreNetClassifier):
+        # Novelty has folds and prototypes of its own, which agree only in distribution.
+        expected = model.fit(*repeated).predict_interval(X)
+        gap = np.abs(model.fit(X, y, weight).predict_interval(X) - expected)
+        assert gap.mean() < 0.005
+        model.set_params(distance_aware=False)
+    expected = model.fit(*repeated).predict_interval(X)
     assert_allclose(model.fit(X, y, weight).predict_interval(X), expected, atol=1e-7)
     assert model.epistemic_.shape == y.shape
 

@@ -106,7 +106,8 @@ def fit_in_order(
 def points_backwards(rows: CalibrationRows) -> bool:
     """Say whether the scores rank the labels worse than chance, beyond doubt."""
     n_effective = rows.weight.sum() ** 2 / (rows.weight @ rows.weight)
-    return skill(rows) * np.sqrt(n_effective) < -3.5
+    # Held-out scores depend on the other folds' labels, so they vary more than that.
+    return skill(rows) * np.sqrt(n_effective) < (-4.5 if rows.has_folds else -3.5)
 
 
 def warn_if_reversed(rows: CalibrationRows, apply: Map, classes: NDArray) -> None:
