@@ -40,11 +40,11 @@ gpu-check:
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q $(TORCH) -e .
+	$(BIN)/pip install -q --no-compile $(TORCH) -e .
 	touch $@
 
 $(VENV)/.installed-dev: $(VENV)/.installed
-	$(BIN)/pip install -q $(TORCH) -e ".[dev]"
+	$(BIN)/pip install -q --no-compile $(TORCH) -e ".[dev]"
 	touch $@
 
 .venv-oldest/.installed: pyproject.toml .ci/oldest.txt

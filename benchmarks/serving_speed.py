@@ -1,7 +1,4 @@
-"""One row's latency, the size of the JSON, and CalibratorCV's fit on many classes.
-
-It uses only the API of version 0.1.0, so a copy of it can time that version too.
-"""
+"""One row's latency, the size of the JSON, and CalibratorCV's fit on many classes."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -35,18 +32,29 @@ def one_row(options: Options) -> str:
             flip_y=0.05,
             random_state=0,
         )
-        models = {
-            "ours": sc.CalibratorCV(LogisticRegression()),
-            "theirs": CalibratedClassifierCV(LogisticRegression(), ensemble=False),
-        }
-        calls = {
-            k: partial(m.fit(X, y).predict_proba, X[:1]) for k, m in models.items()
-        }
-        ours, theirs = milliseconds(calls, options)
-        rows.append(
-            [n_classes, len(models["ours"].weights_), ours, theirs, ours / theirs]
-        )
-    header = ["Classes", "Members", "`CalibratorCV` (ms)", "scikit-learn (ms)", "Ratio"]
+        for ensemble in (True, False):
+            models = {
+                "ours": sc.CalibratorCV(LogisticRegression(), ensemble=ensemble),
+                "theirs": CalibratedClassifierCV(
+                    LogisticRegression(), ensemble=ensemble
+                ),
+            }
+            calls = {
+                k: partial(m.fit(X, y).predict_proba, X[:1]) for k, m in models.items()
+            }
+            ours, theirs = milliseconds(calls, options)
+            members = len(models["ours"].weights_)
+            rows.append(
+                [n_classes, str(ensemble), members, ours, theirs, ours / theirs]
+            )
+    header = [
+        "Classes",
+        "`ensemble`",
+        "Members",
+        "`CalibratorCV` (ms)",
+        "scikit-learn (ms)",
+        "Ratio",
+    ]
     return table("One row through a calibrated logistic model", header, rows)
 
 
