@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import clone
@@ -69,7 +71,15 @@ def test_prediction_is_the_ensembles_own(ensemble, frozen):
     [
         RandomForestClassifier(80),
         ExtraTreesClassifier(15),
-        make_pipeline(StandardScaler(), BaggingClassifier(KNeighborsClassifier(1), 60)),
+        pytest.param(
+            make_pipeline(
+                StandardScaler(), BaggingClassifier(KNeighborsClassifier(1), 60)
+            ),
+            marks=pytest.mark.skipif(
+                Version(sklearn.__version__) < Version("1.8"),
+                reason="its bagging takes no weights around neighbours",
+            ),
+        ),
         KNeighborsClassifier(10, weights="distance"),
         GaussianNB(),
     ],

@@ -1,6 +1,7 @@
 """Targets that hold under drift, with labels that come late."""
 
 import pickle
+import warnings
 from copy import deepcopy
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -254,11 +256,11 @@ def test_an_interrupt_undoes_the_update_of_every_part(monkeypatch):
         model.set_params(delay=100).partial_fit(X, Y)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize("name", ["conformal", "bounded risk"])
 def test_a_model_of_the_last_release_goes_on(name):
     path = Path(__file__).parents[1] / "stored" / "v0_2_0_defaults" / "models.pkl"
-    model, stored, _ = pickle.loads(path.read_bytes())[name]
+    with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+        model, stored, _ = pickle.loads(path.read_bytes())[name]
     rng = np.random.default_rng(0)
     rows = rng.normal(stored.mean(axis=0), stored.std(axis=0), (6000, stored.shape[1]))
     logits = np.log(model.predict_proba(rows) + 1e-4)
