@@ -110,6 +110,10 @@ def test_archived_sample(path, name):
 
 @stored_as("models.pkl")
 def test_default_models(path):
+    if path.parent.name != "v0_1_0_defaults" and Version(sklearn.__version__) < Version(
+        "1.9"
+    ):
+        pytest.skip("its logistic models are from scikit-learn 1.9")
     for name, (model, X, outputs) in pickle.loads(path.read_bytes()).items():
         assert_predicts(name, model, X, outputs)
         # Options that came later must be there for `repr`, `clone` and a new pickle.

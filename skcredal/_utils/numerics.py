@@ -27,18 +27,23 @@ def is_traced(values: Any) -> bool:
 
 
 def replace_where(
-    mask: NDArray, values: NDArray, function: Callable[..., Any], *inputs: Any
+    mask: NDArray,
+    values: NDArray,
+    function: Callable[..., Any],
+    *inputs: Any,
+    copy: bool = True,
 ) -> NDArray:
     """Return ``np.where(mask, function(*inputs), values)``, for a mask of few rows.
 
     `mask` is a column or has the shape of the matrix `values`. `function` is given only
-    the marked rows of the `inputs`, and is not called if there are none.
+    the marked rows of the `inputs`, and is not called if there are none. Without
+    `copy`, `values` may be overwritten.
     """
     if is_traced(mask):
         return np.where(mask, function(*inputs), values)
     rows = mask.ravel().nonzero()[0]
     if len(rows):
-        rows, values = rows // mask.shape[1], values.copy(order="K")
+        rows, values = rows // mask.shape[1], values.copy(order="K") if copy else values
         found = function(*(each[rows] for each in inputs))
         values[rows] = np.where(mask[rows], found, values[rows])
     return values

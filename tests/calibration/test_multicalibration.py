@@ -5,7 +5,6 @@ test_every_estimator.py, where it has nothing to correct. Here it has.
 """
 
 import pickle
-import warnings
 from functools import cache
 
 import numpy as np
@@ -183,8 +182,6 @@ def as_polars(frame):
     ids=["polars", "nullable", "array", "list"],
 )
 def test_every_container_gives_the_same_model(convert):
-    # scikit-learn 1.6 reads polars through a protocol that polars has deprecated.
-    warnings.filterwarnings("ignore", "Support for the dataframe interchange")
     model = on_scores(0).fit(convert(X), np.array(["no", "yes"])[Y])
     assert_allclose(
         model.predict_proba(convert(NEW[:99])), fitted().predict_proba(NEW[:99])

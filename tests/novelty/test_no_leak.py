@@ -110,5 +110,5 @@ def test_a_customers_visits_are_not_a_prototype():
 def test_rare_words_are_not_stored():
     rows = sparse.random(300, 2000, 0.01, format="csr", random_state=0)
     model = DistanceAwareClassifier(DummyClassifier()).fit(rows, Y)
-    stored = model._novelty["tables"][0]["points"][:2000].count_nonzero(axis=1) > 0
+    stored = abs(model._novelty["tables"][0]["points"][:2000]).sum(axis=1) > 0
     assert stored.any() and rows.getnnz(axis=0)[stored].min() >= 5

@@ -117,12 +117,14 @@ class Scores:
             # Using the nominal total keeps equal probabilities exactly tied.
             rest = np.exp(logs)
             total = 1 + self.add_floor * self.n_classes * np.exp(self.log_floor)
-        rest = total - rest
+        rest = np.subtract(total, rest, out=rest)
         # The subtraction cancels for a sure class, so there the others are added up.
         is_sure = rest < 1e-3
         rest = np.maximum(rest, 1e-3, out=rest)
         rest = np.log(rest, out=rest)
-        logs -= replace_where(is_sure, rest, _log_sum_of_others, logs, is_sure)
+        logs -= replace_where(
+            is_sure, rest, _log_sum_of_others, logs, is_sure, copy=False
+        )
         return logs
 
 
