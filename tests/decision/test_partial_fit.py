@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from sklearn.base import clone
 from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.frozen import FrozenEstimator
@@ -256,6 +258,9 @@ def test_an_interrupt_undoes_the_update_of_every_part(monkeypatch):
         model.set_params(delay=100).partial_fit(X, Y)
 
 
+@pytest.mark.skipif(
+    Version(sklearn.__version__) < Version("1.9"), reason="its classifier is from 1.9"
+)
 @pytest.mark.parametrize("name", ["conformal", "bounded risk"])
 def test_a_model_of_the_last_release_goes_on(name):
     path = Path(__file__).parents[1] / "stored" / "v0_2_0_defaults" / "models.pkl"
