@@ -6,6 +6,7 @@ as in adaptive conformal inference (Gibbs and Candès 2021): an excess of mistak
 the target is paid back within a horizon of some hundreds or thousands of rows.
 """
 
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from typing import Any, Self, TypedDict
 
@@ -181,7 +182,7 @@ def lower_quantiles(tracker: Tracker, levels: NDArray) -> NDArray:
     return np.c_[np.where(below > 0, scores, -np.inf), np.where(is_tie, above, np.inf)]
 
 
-class OnlineDecision(WrapperMixin, ClassifierMixin, BaseEstimator):
+class OnlineDecision(WrapperMixin, ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     """The `partial_fit` of the wrappers that learn cut-offs on held-out rows."""
 
     classes: Any
@@ -190,13 +191,13 @@ class OnlineDecision(WrapperMixin, ClassifierMixin, BaseEstimator):
     classes_: NDArray
     _tracker_: Tracker
 
+    @abstractmethod
     def _update(self, X: Any, y: NDArray, ask: Callable, delay: int) -> None:
         """Move the cut-offs, given the codes `y` of a batch's labels.
 
         ``ask(respond)`` returns the arrays ``respond(model, rows)`` for the batch, from
         the wrapped classifier as it was when the rows were scored.
         """
-        raise NotImplementedError
 
     def _check_columns(self, X: Any) -> None:
         self._check_fitted()

@@ -1,5 +1,6 @@
 """What `Multicalibration` and `OnlineCalibration` share: a map, then a correction."""
 
+from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -51,7 +52,9 @@ _MOST_ROWS, _MOST_SCORES = 500_000, 3_000_000
 _MOST_CLASSES = 500
 
 
-class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
+class BaseCorrection(
+    CalibratedMixin, ClassifierMixin, BaseEstimator, metaclass=ABCMeta
+):
     """Fit a score map and a correction by the features, and predict with both."""
 
     features: Any
@@ -72,9 +75,9 @@ class BaseCorrection(CalibratedMixin, ClassifierMixin, BaseEstimator):
         "random_state": ["random_state"],
     }
 
+    @abstractmethod
     def _score_map(self) -> BaseCalibrator:
         """Return the unfitted calibrator around `estimator`."""
-        raise NotImplementedError
 
     def _finish_fit(self, table: Table, proba: NDArray, weight: NDArray) -> None:
         """Go on from the held-out rows' features, probabilities and weights."""
